@@ -1,0 +1,50 @@
+# Each dependency comes from the system if it is there, else from a pinned conda-forge build that
+# is unpacked into the build folder.
+
+set(WOOTZ_FETCHED "${CMAKE_BINARY_DIR}/dependencies")
+list(APPEND CMAKE_PREFIX_PATH "${WOOTZ_FETCHED}")
+
+macro(wootz_find_dependencies)
+  find_package(hwy 1.4 CONFIG QUIET)
+  find_package(fmt 11 CONFIG QUIET)
+  find_path(WOOTZ_XXHASH_INCLUDE xxhash.h)
+  find_library(WOOTZ_XXHASH_LIBRARY xxhash)
+  find_path(WOOTZ_DLPACK_INCLUDE dlpack/dlpack.h)
+  find_path(WOOTZ_CUDA_INCLUDE cublasLt.h VALIDATOR wootz_is_cuda_13
+    HINTS ENV CUDA_HOME /usr/local/cuda "${WOOTZ_FETCHED}"
+    PATH_SUFFIXES include targets/x86_64-linux/include targets/sbsa-linux/include)
+
+  set(missing "")
+  foreach(found_and_name IN ITEMS hwy_FOUND:highway fmt_FOUND:fmt WOOTZ_XXHASH_INCLUDE:xxhash
+      WOOTZ_DLPACK_INCLUDE:dlpack WOOTZ_CUDA_INCLUDE:cuda-headers)
+    string(REPLACE ":" ";" pair ${found_and_name})
+    list(POP_FRONT pair found)
+    if(NOT ${found})
+      list(APPEND missing ${pair})
+    endif()
+  endforeach()
+endmacro()
+
+function(wootz_is_cuda_13 result folder)
+  if(EXISTS "${folder}/cuda.h")
+    file(STRINGS "${folder}/cuda.h" version REGEX "define CUDA_VERSION 13")
+  endif()
+  if(NOT version)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+wootz_find_dependencies()
+if(missing)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+  message(STATUS "Fetching from conda-forge: ${missing}")
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_LIST_DIR}/fetch_dependencies.py" "${WOOTZ_FETCHED}" ${missing}
+    ERROR_VARIABLE fetch_error)
+  wootz_find_dependencies()
+endif()
+if(missing)
+  message(FATAL_ERROR "Not found: ${missing}. Install them, or run `pip install py-rattler` so that "
+    "the build can fetch them.\n${fetch_error}")
+endif()
+find_package(Threads REQUIRED)

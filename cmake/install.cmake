@@ -1,0 +1,27 @@
+# The package that find_package(wootz) finds. The wheel's files are listed in python/.
+
+# Where dependencies are in that package, and in a wheel. NVIDIA's libraries are opened by name,
+# and so are looked for on this path too: in their wheels, then in the toolkit.
+set(toolkit_libraries /usr/local/cuda/lib64)
+set_target_properties(wootz PROPERTIES
+  BUILD_RPATH ${toolkit_libraries}
+  INSTALL_RPATH "$ORIGIN/wootz;$ORIGIN;$ORIGIN/../../nvidia/cu13/lib;${toolkit_libraries}")
+
+# The libraries that were fetched go along, each under the one name that the loader asks for.
+function(wootz_install_fetched folder)
+  file(GLOB libraries "${WOOTZ_FETCHED}/lib/*.so.*")
+  list(FILTER libraries INCLUDE REGEX "/lib(hwy|fmt|xxhash)\\.so\\.[0-9]+$")
+  foreach(library IN LISTS libraries)
+    cmake_path(GET library FILENAME name)
+    file(REAL_PATH ${library} file)
+    install(FILES ${file} DESTINATION ${folder} RENAME ${name} ${ARGN})
+  endforeach()
+endfunction()
+
+install(TARGETS wootz EXPORT wootz LIBRARY DESTINATION lib)
+wootz_install_fetched(lib/wootz)
+install(DIRECTORY include/wootz DESTINATION include)
+install(EXPORT wootz NAMESPACE wootz:: FILE wootz-config.cmake DESTINATION lib/cmake/wootz)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(wootz-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/wootz-config-version.cmake DESTINATION lib/cmake/wootz)

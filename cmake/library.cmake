@@ -1,0 +1,41 @@
+# libwootz: all of src/, with the device templates embedded as text.
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB device_headers CONFIGURE_DEPENDS src/cuda/kernels/*.cuh)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${device_headers})
+set(embedded "")
+foreach(header IN LISTS device_headers)
+  cmake_path(GET header FILENAME name)
+  file(READ ${header} text)
+  string(APPEND embedded "{\"${name}\", R\"embedded(${text})embedded\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT embedded_headers.cpp @ONLY CONTENT [[
+#include "cuda/compiler.h"
+std::span<const wootz::cuda::Header> wootz::cuda::embedded_headers() {
+  static constexpr Header kHeaders[] = {@embedded@};
+  return kHeaders;
+}
+]])
+
+add_library(wootz SHARED ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
+add_library(wootz::wootz ALIAS wootz)
+target_compile_features(wootz PUBLIC cxx_std_20)
+target_include_directories(wootz
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
+  PRIVATE src)
+target_include_directories(wootz SYSTEM PRIVATE ${WOOTZ_XXHASH_INCLUDE} ${WOOTZ_CUDA_INCLUDE})
+target_link_libraries(wootz PRIVATE hwy::hwy fmt::fmt ${WOOTZ_XXHASH_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+# A contracted multiply and add would make fused results differ from unfused ones.
+target_compile_options(wootz PRIVATE -ffp-contract=off -fno-semantic-interposition)
+target_link_options(wootz PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+
+# Highway builds AVX-512, AVX2 or NEON, and the baseline. The bfloat16 forms matter only to the
+# GEMM, and to the file that lists the targets. The machine keeps vectors in arrays, which SVE's
+# cannot be.
+set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX10_2|HWY_ALL_SVE")
+set(bfloat16_sources src/cpu/gemm/microkernels.cpp src/cpu/backend.cpp)
+file(GLOB_RECURSE cpu_sources src/cpu/*.cpp)
+set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_DEFINITIONS
+  "HWY_DISABLED_TARGETS=(${unused_targets}|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_NEON_BF16)")
+set_source_files_properties(${bfloat16_sources} PROPERTIES COMPILE_DEFINITIONS
+  "HWY_DISABLED_TARGETS=(${unused_targets})")

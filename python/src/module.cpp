@@ -1,0 +1,17 @@
+#include "bindings.h"
+
+NB_MODULE(core, module) {
+  using namespace wootz::python;
+  module.doc() = "Lazy arrays with MLX's API, fused and run on the CPU or an NVIDIA GPU.";
+  module.attr("__version__") = WOOTZ_VERSION;
+  // Arrays that are alive at exit are the user's, not leaks.
+  nb::set_leak_warnings(false);
+  bind_dtypes(module);
+  nb::class_<wootz::array> type = bind_array(module);
+  bind_runtime(module);
+  bind_sharing(module, type);
+  bind_elementwise(module, type);
+  bind_shapes(module, type);
+  bind_reductions(module, type);
+  bind_products(module);
+}

@@ -1,0 +1,13 @@
+"""Lazy arrays with MLX's API and automatic fusion. The arrays and ops are in `wootz.core`."""
+
+from wootz import core
+
+__version__: str = vars(core)["__version__"]
+
+
+def explain(*arrays: object, source: bool = False) -> None:
+    """Prints the kernels that evaluating `arrays` would run: their ops and the bytes they move.
+
+    With `source`, it also prints each kernel's CUDA source, or its steps on the CPU.
+    """
+    print(core.explanation(*arrays, source=source))

@@ -1,0 +1,200 @@
+#include "cpu/copy.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/dtype.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/copy.cpp"
+#include <hwy/foreach_target.h>
+//
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace wootz::cpu::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+namespace {
+
+// Sixteen vectors are as many as a transpose can keep in registers.
+template <class T>
+using Square = hn::CappedTag<T, 16>;
+
+/// Sorts `kWays` vectors of consecutive elements so that vector i holds every `kWays`-th from i on.
+template <size_t kWays, class D>
+HWY_INLINE void deinterleave(D d, hn::Vec<D> (&v)[kWays]) {
+  HWY_UNROLL(4)
+  for (size_t done = 1; done < kWays; done *= 2) {
+    hn::Vec<D> next[kWays];
+    HWY_UNROLL(8)
+    for (size_t i = 0; i < kWays / 2; ++i) {
+      next[i] = hn::ConcatEven(d, v[2 * i + 1], v[2 * i]);
+      next[i + kWays / 2] = hn::ConcatOdd(d, v[2 * i + 1], v[2 * i]);
+    }
+    HWY_UNROLL(16)
+    for (size_t i = 0; i < kWays; ++i) v[i] = next[i];
+  }
+}
+
+/// to[line * to_line + lane] = from[lane * from_lane + line].
+template <class T>
+void transpose(T* to, int64_t to_line, const T* from, int64_t from_lane, int64_t lines, int64_t lanes) {
+  constexpr Square<T> d;
+  constexpr int64_t kSide = hn::MaxLanes(d);
+  for (int64_t lane = 0; lane < lanes; lane += kSide) {
+    for (int64_t line = 0; line < lines; line += kSide) {
+      const T* source = from + lane * from_lane + line;
+      T* target = to + line * to_line + lane;
+      const int64_t width = std::min(kSide, lanes - lane);
+      const int64_t height = std::min(kSide, lines - line);
+      hn::Vec<Square<T>> v[kSide];
+      HWY_UNROLL(16)
+      for (int64_t i = 0; i < kSide; ++i, source += from_lane) {
+        // Rows that are far apart are not a stream that the hardware would follow.
+        hwy::Prefetch(source + kSide * from_lane);
+        v[i] = i >= width ? hn::Zero(d) : height == kSide ? hn::LoadU(d, source) : hn::LoadN(d, source, height);
+      }
+      deinterleave(d, v);
+      HWY_UNROLL(16)
+      for (int64_t i = 0; i < kSide; ++i, target += to_line) {
+        if (i < height) width == kSide ? hn::StoreU(v[i], d, target) : hn::StoreN(v[i], d, target, width);
+      }
+    }
+  }
+}
+
+/// `transpose` for lanes that are at most `kWays` elements apart, so that one load has several.
+/// Returns how many lanes it did; it leaves the last ones, where a load would run over.
+template <size_t kWays, class T>
+int64_t transpose_close(T* to, int64_t to_line, const T* from, int64_t from_lane, int64_t lines, int64_t lanes) {
+  constexpr Square<T> d;
+  constexpr int64_t kSide = hn::MaxLanes(d);
+  int64_t lane = 0;
+  if constexpr (int64_t{kWays} < kSide) {
+    constexpr int64_t kPerLoad = kSide / kWays;
+    // Far enough ahead to cover the latency of memory.
+    constexpr int64_t kAhead = 2048 / sizeof(T);
+    hwy::MakeSigned<T> picks[kSide];
+    for (int64_t i = 0; i < kSide; ++i) picks[i] = static_cast<hwy::MakeSigned<T>>(i / kWays * from_lane + i % kWays);
+    const auto spread = hn::SetTableIndices(d, picks);
+    for (; (lane + kSide - kPerLoad) * from_lane + kSide <= (lanes - 1) * from_lane + lines && lane + kSide <= lanes; lane += kSide) {
+      hn::Vec<Square<T>> v[kWays];
+      HWY_UNROLL(8)
+      for (size_t i = 0; i < kWays; ++i) {
+        const T* source = from + (lane + i * kPerLoad) * from_lane;
+        hwy::Prefetch(source + kAhead);
+        v[i] = hn::TableLookupLanes(hn::LoadU(d, source), spread);
+      }
+      deinterleave(d, v);
+      HWY_UNROLL(8)
+      for (int64_t i = 0; i < int64_t{kWays}; ++i) {
+        if (i < lines) hn::StoreU(v[i], d, to + i * to_line + lane);
+      }
+    }
+  }
+  return lane;
+}
+
+template <class T>
+void copy_elements(T* to, TileStrides t, const T* from, TileStrides f, int64_t lines, int64_t lanes) {
+  if (lanes < lines) {
+    std::swap(lines, lanes);
+    t = {t.lane, t.line};
+    f = {f.lane, f.line};
+  }
+  for (int64_t line = 0; line < lines; ++line) {
+    for (int64_t lane = 0; lane < lanes; ++lane) to[line * t.line + lane * t.lane] = from[line * f.line + lane * f.lane];
+  }
+}
+
+/// For a source whose lanes are adjacent, the same, or adjacent backwards.
+template <class T>
+void copy_lines(T* to, int64_t to_line, const T* from, TileStrides f, int64_t lines, int64_t lanes) {
+  constexpr hn::ScalableTag<T> d;
+  constexpr int64_t kWidth = hn::MaxLanes(d);
+  const int64_t whole = lanes / kWidth * kWidth;
+  for (int64_t line = 0; line < lines; ++line, to += to_line, from += f.line) {
+    if (f.lane == 1) {
+      for (int64_t i = 0; i < whole; i += kWidth) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
+      if (whole < lanes) hn::StoreN(hn::LoadN(d, from + whole, lanes - whole), d, to + whole, lanes - whole);
+    } else if (f.lane == 0) {
+      for (int64_t i = 0; i < lanes; i += kWidth) hn::StoreN(hn::Set(d, *from), d, to + i, lanes - i);
+    } else {
+      for (int64_t i = 0; i < whole; i += kWidth) hn::StoreU(hn::Reverse(d, hn::LoadU(d, from - i - kWidth + 1)), d, to + i);
+      for (int64_t i = whole; i < lanes; ++i) to[i] = from[-i];
+    }
+  }
+}
+
+template <class T>
+void copy_tile(void* target, TileStrides t, const void* source, TileStrides f, int64_t lines, int64_t lanes) {
+  // A transpose of fewer lines than this spends more on shuffles than single moves take.
+  constexpr int64_t kFewestLines = 4;
+  auto* to = static_cast<T*>(target);
+  const auto* from = static_cast<const T*>(source);
+  if (t.lane != 1 && t.line == 1) {
+    std::swap(lines, lanes);
+    t = {t.lane, t.line};
+    f = {f.lane, f.line};
+  }
+  if (t.lane != 1 || lanes == 1) return copy_elements(to, t, from, f, lines, lanes);
+  if (f.lane >= -1 && f.lane <= 1) return copy_lines(to, t.line, from, f, lines, lanes);
+
+  int64_t done = 0;
+  if (f.lane >= 2 && f.lane <= 8 && (f.line != 1 || lines <= f.lane)) {
+    const auto close = f.lane == 2 ? transpose_close<2, T> : f.lane <= 4 ? transpose_close<4, T> : transpose_close<8, T>;
+    const int64_t together = f.line == 1 ? lines : 1;
+    for (int64_t line = 0; line < lines; line += together) {
+      done = close(to + line * t.line, t.line, from + line * f.line, f.lane, together, lanes);
+    }
+  }
+  to += done;
+  from += done * f.lane;
+  if (f.line == 1 && std::min(lines, lanes - done) >= kFewestLines) return transpose(to, t.line, from, f.lane, lines, lanes - done);
+  copy_elements(to, t, from, f, lines, lanes - done);
+}
+
+void copy_run(char* target, const char* source, int64_t bytes, const char* later, bool past_cache) {
+  constexpr hn::ScalableTag<uint8_t> d;
+  constexpr int64_t kWidth = hn::MaxLanes(d);
+  auto* to = reinterpret_cast<uint8_t*>(target);
+  const auto* from = reinterpret_cast<const uint8_t*>(source);
+  const auto partly = [&](int64_t at, int64_t count) HWY_ATTR {
+    if (count > 0) hn::StoreN(hn::LoadN(d, from + at, count), d, to + at, count);
+  };
+  hwy::Prefetch(later);
+  // Cache lines that get both kinds of store are slow, so short runs stream only if they are whole.
+  const int64_t head = -reinterpret_cast<intptr_t>(to) & (kWidth - 1);
+  past_cache = past_cache && (bytes >= 16 * kWidth || (head == 0 && bytes % kWidth == 0));
+  int64_t at = past_cache ? head : 0;
+  partly(0, at);
+  for (; at + kWidth <= bytes; at += kWidth) {
+    hwy::Prefetch(later + at + kWidth - 1);
+    past_cache ? hn::Stream(hn::LoadU(d, from + at), d, to + at) : hn::StoreU(hn::LoadU(d, from + at), d, to + at);
+  }
+  partly(at, bytes - at);
+}
+
+}  // namespace
+
+RunCopy choose_run_copy() { return copy_run; }
+
+TileCopy choose_tile_copy(size_t item) {
+  return with_word_type(item, []<class T>(T) -> TileCopy { return copy_tile<T>; });
+}
+
+}  // namespace wootz::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace wootz::cpu {
+
+HWY_EXPORT(choose_run_copy);
+RunCopy run_copy() { return HWY_DYNAMIC_DISPATCH(choose_run_copy)(); }
+
+HWY_EXPORT(choose_tile_copy);
+TileCopy tile_copy(size_t item) { return HWY_DYNAMIC_DISPATCH(choose_tile_copy)(item); }
+
+}  // namespace wootz::cpu
+#endif

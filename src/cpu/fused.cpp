@@ -1,0 +1,338 @@
+// Maps, reductions and row kernels, as sweeps of the accumulator machine over tiles of rows.
+
+#include <hwy/cache_control.h>
+
+#include <cstring>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/util.h"
+#include "cpu/kernels.h"
+#include "cpu/machine/builder.h"
+#include "cpu/threads.h"
+#include "cpu/tiling.h"
+#include "cpu/totals.h"
+
+namespace wootz::cpu {
+namespace {
+
+using Home = Place::Home;
+using Kind = Instruction::Kind;
+
+/// A map has no rows to speak of, so nothing in it is done once a row.
+Passes passes_of(const FusedKernel& kernel) {
+  Passes passes(kernel);
+  if (kernel.is_map()) {
+    passes.per_row.assign(kernel.code.size(), false);
+    passes.store_pass.assign(kernel.stores.size(), 0);
+    passes.count = 1;
+  }
+  return passes;
+}
+
+class Fused final : public CpuKernel {
+ public:
+  Fused(const FusedKernel& original, bool named)
+      : kernel_(original), passes_(passes_of(original)), setup_(original),
+        tiling_(choose_tiling(kernel_, passes_.splittable(), setup_.width)), named_(named), places_(kernel_.code.size()) {
+    outer_ = kernel_.outer_shape();
+    inner_ = kernel_.inner_shape();
+    padded_rows_ = round_up(tiling_.rows, setup_.width);
+    build();
+  }
+
+  size_t workspace_bytes() const override {
+    return tiling_.splits == 1 ? 0 : tiling_.row_tiles * tiling_.splits * folds_.size() * tiling_.rows * sizeof(Total);
+  }
+
+  void run(const Arguments& arguments) const override {
+    const auto scalars = setup_.scalars(arguments.scalars);
+    const auto in_tasks = [&](int64_t count, int64_t per_task, auto each) {
+      parallel_for(ceil_div(count, per_task), [&](int64_t task) {
+        Tile tile{arguments.buffers, scalars.data(), scratch(scratch_.size())};
+        for (const auto* sweeps : {&sweeps_, &row_sweeps_}) {
+          for (const Sweep& sweep : *sweeps) sweep.forget_staged(tile.scratch);
+        }
+        for (int64_t i = task * per_task; i < std::min(count, (task + 1) * per_task); ++i) each(tile, i);
+        if (streams_) hwy::FlushStream();
+      });
+    };
+    auto* parts = reinterpret_cast<Total*>(arguments.workspace);
+    in_tasks(tiling_.row_tiles * tiling_.splits, tiling_.units_per_task, [&](Tile tile, int64_t unit) { run_unit(tile, unit, parts); });
+    if (parts != nullptr) {
+      in_tasks(tiling_.row_tiles, ceil_div(kJoinsPerTask, tiling_.rows * tiling_.splits), [&](Tile tile, int64_t i) { join_splits(tile, i, parts); });
+    }
+  }
+
+  std::string listing() const override {
+    std::string text = fmt::format("  tiles of {} by {}, lanes {} rows, {} elements a round\n", tiling_.rows, tiling_.length,
+                                   tiling_.across ? "across" : "along", setup_.width);
+    for (size_t pass = 0; pass < row_sweeps_.size(); ++pass) {
+      if (!row_sweeps_[pass].listing().empty()) text += "  for each row:\n" + row_sweeps_[pass].listing();
+      if (pass < sweeps_.size()) text += "  for each element:\n" + sweeps_[pass].listing();
+    }
+    return text;
+  }
+
+ private:
+  static constexpr int64_t kJoinsPerTask = 1 << 15;
+
+  /// One reduction, and the offsets of its pieces in scratch.
+  struct Fold {
+    int value;
+    int pass;
+    bool positions;
+    FoldCode code;
+    TotalsCode totals_code;
+    /// What the machine adds to; what that comes to for each row of a tile; and for the whole row.
+    int64_t partials, position_partials, values, position_values, totals;
+  };
+
+  /// A tile of rows.
+  struct Rows {
+    int64_t count;
+    SmallVector<int64_t, 8> offsets;
+  };
+
+  int row_axis() const { return static_cast<int>(kernel_.outer_rank) - 1; }
+  int inner_axis() const { return static_cast<int>(kernel_.shape.size()) - 1; }
+
+  /// A place with the given steps between rows and along a row, as the sweeps over elements see it.
+  Place in_scratch(int64_t offset, Dtype dtype, int64_t row_step, int64_t inner_step) const {
+    return {Home::Scratch, dtype, tiling_.across ? TileStrides{inner_step, row_step} : TileStrides{row_step, inner_step}, offset};
+  }
+
+  int64_t add_scratch(int64_t elements, Dtype dtype) { return scratch_.add(elements * static_cast<int64_t>(size_of(dtype))); }
+
+  /// Whether a buffer is too large to be in the cache, or to stay there until its reader comes.
+  bool outgrows_cache(const Access& access, Dtype dtype, int64_t bytes) const {
+    return distinct_elements(kernel_.shape, kernel_.strides_of(access)) * static_cast<int64_t>(size_of(dtype)) >= bytes;
+  }
+
+  void add_store(SweepBuilder& builder, const Store& store) {
+    const bool past_cache = outgrows_cache(store.access, kernel_.code[store.value].dtype, kStreamFrom);
+    streams_ = streams_ || past_cache;
+    builder.store(store, past_cache);
+  }
+
+  void add_fold(SweepBuilder& builder, int value, int pass) {
+    const Instruction& reduce = kernel_.code[value];
+    const Dtype lane = kernel_.code[reduce.args[0]].dtype;
+    const int64_t per_vector = setup_.machine.vector_bytes / static_cast<int64_t>(size_of(lane));
+    Fold fold{value, pass, finds_position(reduce.reducer), fold_code(reduce.reducer, lane, setup_.wide), totals_code(reduce.reducer, lane)};
+    fold.values = fold.positions ? add_scratch(padded_rows_, lane) : places_[value];
+    fold.position_values = fold.positions ? add_scratch(padded_rows_, lane) : 0;
+    fold.partials = tiling_.across ? fold.values : add_scratch(tiling_.rows * per_vector, lane);
+    fold.position_partials = tiling_.across || !fold.positions ? fold.position_values : add_scratch(tiling_.rows * per_vector, lane);
+    fold.totals = scratch_.add(tiling_.rows * static_cast<int64_t>(sizeof(Total)));
+    const auto place = [&](int64_t offset) { return in_scratch(offset, lane, tiling_.across ? 1 : per_vector, 0); };
+    builder.fold(reduce.args[0], reduce.reducer, tiling_.across ? fold.code.across : fold.code.along, place(fold.partials),
+                 fold.positions ? std::optional(place(fold.position_partials)) : std::nullopt);
+    folds_.push_back(fold);
+  }
+
+  /// Long steps between loads keep the hardware from running far enough ahead by itself.
+  void add_prefetches(SweepBuilder& builder, int pass) const {
+    constexpr int64_t kPrefetchFrom = int64_t{1} << 20;
+    constexpr int64_t kAheadBytes = 2048;
+    // Of the loads that share a buffer and strides, as a stencil's do, the one that leads.
+    std::vector<const Instruction*> leaders;
+    for (const Instruction& each : kernel_.code) {
+      if (each.kind != Kind::Load || !kernel_.varies_in_row(each.access) || !outgrows_cache(each.access, each.dtype, kPrefetchFrom)) continue;
+      const auto same = std::ranges::find_if(leaders, [&](const Instruction* other) {
+        return other->access.buffer == each.access.buffer && other->access.strides == each.access.strides &&
+               std::abs(other->access.offset - each.access.offset) < kPrefetchFrom / 4;
+      });
+      if (same == leaders.end()) {
+        leaders.push_back(&each);
+      } else if ((*same)->access.offset < each.access.offset) {
+        *same = &each;
+      }
+    }
+    for (size_t i = 0; i < leaders.size(); ++i) {
+      const Strides& strides = kernel_.strides_of(leaders[i]->access);
+      const int64_t near = kAheadBytes / static_cast<int64_t>(size_of(leaders[i]->dtype));
+      if (passes_.count > 1 && tiling_.chunks == 1) {
+        // The next tile is fetched while the later passes work from the cache.
+        if (pass == 1 + static_cast<int>(i) % (passes_.count - 1)) builder.prefetch(*leaders[i], tiling_.rows * strides[row_axis()]);
+      } else if (tiling_.across && tiling_.rows < outer_.back()) {
+        builder.prefetch(*leaders[i], strides.back() * ceil_div(near, tiling_.rows));
+      } else {
+        builder.prefetch(*leaders[i], near);
+      }
+    }
+  }
+
+  void build() {
+    const std::vector<Instruction>& code = kernel_.code;
+    const int size = static_cast<int>(code.size());
+    const bool keeps = tiling_.chunks == 1;
+    const std::vector<std::vector<bool>> work = passes_.work(kernel_, keeps);
+
+    // The stage in which each value is made: 2p for the rows before pass p, 2p + 1 for pass p.
+    // A value that is computed in one stage and read in another needs a place.
+    std::vector<int> stage(size, -1);
+    for (int i = 0; i < size; ++i) {
+      if (passes_.per_row[i]) stage[i] = 2 * passes_.known[i];
+      for (int pass = passes_.count; pass-- > 0;) stage[i] = work[pass][i] ? 2 * pass + 1 : stage[i];
+    }
+    std::vector<bool> crosses(size, false);
+    const auto read_in = [&](int value, int reader) {
+      if (value >= 0 && code[value].kind == Kind::Apply && stage[value] != reader && (keeps || passes_.per_row[value])) crosses[value] = true;
+    };
+    for (int i = 0; i < size; ++i) {
+      for (const int arg : code[i].args) read_in(arg, stage[i] - (code[i].kind == Kind::Reduce ? 1 : 0));
+    }
+    for (size_t i = 0; i < kernel_.stores.size(); ++i) {
+      read_in(kernel_.stores[i].value, passes_.store_pass[i] < 0 ? 2 * passes_.count : 2 * passes_.store_pass[i] + 1);
+    }
+    const int64_t pitch = tiling_.across ? padded_rows_ : round_up(tiling_.length, setup_.width);
+    for (int i = 0; i < size; ++i) {
+      if (!crosses[i] && code[i].kind != Kind::Reduce) continue;
+      // A round to spare, for lines that start with a partial one.
+      const int64_t elements = passes_.per_row[i] ? padded_rows_ : pitch * (tiling_.across ? tiling_.length : tiling_.rows);
+      places_[i] = add_scratch(elements + setup_.width, widened(code[i].dtype));
+    }
+
+    const TileShape of_rows{-1, row_axis(), 1, tiling_.rows};
+    const TileShape of_elements = tiling_.across ? TileShape{inner_axis(), row_axis(), tiling_.length, tiling_.rows}
+                                                 : TileShape{row_axis(), inner_axis(), tiling_.rows, tiling_.length, tiling_.packed};
+    for (int now = 0; now <= 2 * passes_.count; ++now) {
+      const bool rows = now % 2 == 0;
+      const int pass = now / 2;
+      SweepBuilder builder(kernel_, setup_, rows ? of_rows : of_elements, scratch_, named_);
+      if (!rows) add_prefetches(builder, pass);
+      for (int i = 0; i < size; ++i) {
+        if (code[i].kind == Kind::Reduce && stage[i] == now + 1) add_fold(builder, i, pass);
+        if ((!crosses[i] && code[i].kind != Kind::Reduce) || stage[i] > now) continue;
+        const Dtype lane = widened(code[i].dtype);
+        const Place place = rows                 ? Place{Home::Scratch, lane, {0, 1}, places_[i]}
+                            : passes_.per_row[i] ? in_scratch(places_[i], lane, 1, 0)
+                                                 : Place{Home::Scratch, lane, {pitch, 1}, places_[i]};
+        stage[i] == now && crosses[i] ? builder.keep(i, place) : builder.provide(i, place);
+      }
+      for (size_t i = 0; i < kernel_.stores.size(); ++i) {
+        if (rows ? passes_.store_pass[i] < 0 && pass == passes_.count : passes_.store_pass[i] == pass) add_store(builder, kernel_.stores[i]);
+      }
+      (rows ? row_sweeps_ : sweeps_).push_back(std::move(builder).build());
+    }
+  }
+
+  /// Adds, for each stride vector, the offset of tile `index` among the tiles of `step` elements
+  /// that cover `shape`, whose axes start at `first_axis`. Returns the tile's length.
+  int64_t locate(int64_t index, const Shape& shape, size_t first_axis, int64_t step, int64_t* offsets) const {
+    int64_t length = std::min(step, shape.back());
+    for (size_t axis = shape.size(); axis-- > 0 && index > 0;) {
+      const bool last = axis + 1 == shape.size();
+      const int64_t count = last ? ceil_div(shape[axis], step) : shape[axis];
+      const int64_t at = index % count * (last ? step : 1);
+      index /= count;
+      if (last) length = std::min(step, shape[axis] - at);
+      for (size_t i = 0; i < kernel_.strides.size(); ++i) offsets[i] += at * kernel_.strides[i][first_axis + axis];
+    }
+    return length;
+  }
+
+  Rows rows_of(int64_t row_tile) const {
+    Rows rows{0, SmallVector<int64_t, 8>(kernel_.strides.size(), 0)};
+    rows.count = locate(row_tile, outer_, 0, tiling_.rows, rows.offsets.data());
+    return rows;
+  }
+
+  void sweep_rows(Tile tile, const Rows& rows, int pass) const {
+    tile.offsets = rows.offsets.data();
+    tile.lines = 1;
+    tile.lanes = rows.count;
+    row_sweeps_[pass].run(tile);
+  }
+
+  Total* totals_of(const Tile& tile, size_t fold, int64_t unit, Total* parts) const {
+    if (parts == nullptr) return reinterpret_cast<Total*>(tile.scratch + folds_[fold].totals);
+    return parts + (unit * folds_.size() + fold) * tiling_.rows;
+  }
+
+  bool needs_totals(const Fold& fold) const { return fold.positions || tiling_.chunks > 1; }
+
+  /// Sweeps one split of one tile of rows. With `parts`, its totals go there to be joined later.
+  void run_unit(Tile tile, int64_t unit, Total* parts) const {
+    const Rows rows = rows_of(unit / tiling_.splits);
+    const int64_t split = unit % tiling_.splits;
+    const auto boundary = [&](int64_t i) { return i * (tiling_.chunks / tiling_.splits) + std::min(i, tiling_.chunks % tiling_.splits); };
+    const int64_t first = boundary(split);
+    const int64_t last = boundary(split + 1);
+    const int64_t chunks_per_line = ceil_div(inner_.back(), tiling_.length);
+    char* scratch = tile.scratch;
+    for (int pass = 0; pass < passes_.count; ++pass) {
+      sweep_rows(tile, rows, pass);
+      for (int64_t chunk = first; chunk < last; ++chunk) {
+        SmallVector<int64_t, 8> offsets = rows.offsets;
+        const int64_t length = locate(chunk, inner_, outer_.size(), tiling_.length, offsets.data());
+        tile.offsets = offsets.data();
+        tile.lines = tiling_.across ? length : rows.count;
+        tile.lanes = tiling_.across ? rows.count : length;
+        for (const Fold& fold : folds_) {
+          if (fold.pass == pass) reset(fold, scratch, rows.count);
+        }
+        sweeps_[pass].run(tile);
+        for (size_t i = 0; i < folds_.size(); ++i) {
+          const Fold& fold = folds_[i];
+          if (fold.pass != pass) continue;
+          if (!tiling_.across) {
+            fold.code.collapse(scratch + fold.partials, scratch + fold.position_partials, scratch + fold.values, scratch + fold.position_values, rows.count);
+          }
+          if (!needs_totals(fold)) continue;
+          const int64_t start = chunk / chunks_per_line * inner_.back() + chunk % chunks_per_line * tiling_.length;
+          Total* totals = totals_of(tile, i, unit, parts);
+          fold.totals_code.add(totals, scratch + fold.values, scratch + fold.position_values, start, rows.count, chunk == first);
+          if (chunk + 1 == last && parts == nullptr) finish(fold, totals, scratch, rows.count);
+        }
+      }
+    }
+    if (parts == nullptr && split == 0) sweep_rows(tile, rows, passes_.count);
+  }
+
+  void reset(const Fold& fold, char* scratch, int64_t rows) const {
+    const auto item = static_cast<int64_t>(size_of(kernel_.code[kernel_.code[fold.value].args[0]].dtype));
+    const int64_t count = tiling_.across ? rows : rows * setup_.machine.vector_bytes / item;
+    fold.code.reset(scratch + fold.partials, count);
+    if (fold.positions) std::memset(scratch + fold.position_partials, 0, count * item);
+  }
+
+  void finish(const Fold& fold, const Total* totals, char* scratch, int64_t rows) const {
+    fold.totals_code.finish(totals, scratch + places_[fold.value], kernel_.code[fold.value].dtype, rows);
+  }
+
+  void join_splits(Tile tile, int64_t row_tile, Total* parts) const {
+    const Rows rows = rows_of(row_tile);
+    sweep_rows(tile, rows, 0);
+    for (size_t i = 0; i < folds_.size(); ++i) {
+      Total* totals = totals_of(tile, i, row_tile * tiling_.splits, parts);
+      for (int64_t split = 1; split < tiling_.splits; ++split) {
+        folds_[i].totals_code.join(totals, totals_of(tile, i, row_tile * tiling_.splits + split, parts), rows.count);
+      }
+      finish(folds_[i], totals, tile.scratch, rows.count);
+    }
+    sweep_rows(tile, rows, 1);
+  }
+
+  FusedKernel kernel_;
+  Passes passes_;
+  MachineSetup setup_;
+  Tiling tiling_;
+  bool named_;
+  Shape outer_, inner_;
+  int64_t padded_rows_ = 0;
+  ScratchPlan scratch_;
+  /// The scratch offset of each value that has a place.
+  std::vector<int64_t> places_;
+  std::vector<Fold> folds_;
+  /// One for each pass; and one for the rows before each pass and after the last.
+  std::vector<Sweep> sweeps_, row_sweeps_;
+  bool streams_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<CpuKernel> make_kernel(const FusedKernel& kernel, bool named) { return std::make_unique<Fused>(kernel, named); }
+
+}  // namespace wootz::cpu

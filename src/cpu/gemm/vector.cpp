@@ -1,0 +1,125 @@
+// A matrix times a few vectors, on either side. The matrix is seen as outputs by k.
+
+#include <cstring>
+
+#include "core/dtype.h"
+#include "core/util.h"
+#include "cpu/gemm/product.h"
+#include "cpu/gemm/vector_kernels.h"
+#include "cpu/pages.h"
+
+namespace wootz::cpu {
+namespace {
+
+// Every block of a mask is a multiple of this, and so is where a piece starts.
+constexpr int64_t kLargestBlock = 128;
+// Room for the part of a vector that a kernel writes beyond the end.
+constexpr int64_t kOverrun = 16;
+
+class Vectors final : public Method {
+ public:
+  Vectors(const MatmulKernel& kernel, bool matrix_is_a)
+      : code_(vector_kernels(kernel.a.dtype)),
+        matrix_is_a_(matrix_is_a),
+        item_(static_cast<int64_t>(size_of(kernel.a.dtype))),
+        sum_item_(static_cast<int64_t>(size_of(widened(kernel.a.dtype)))),
+        copy_(tile_copy(item_)),
+        copy_sums_(tile_copy(sum_item_)),
+        block_(kernel.masked() ? kernel.block_size : 0),
+        n_(kernel.n) {
+    const TileStrides a{kernel.row_stride(kernel.a), kernel.column_stride(kernel.a)};
+    const TileStrides b_transposed{kernel.column_stride(kernel.b), kernel.row_stride(kernel.b)};
+    matrix_ = matrix_is_a ? a : b_transposed;
+    vectors_ = matrix_is_a ? b_transposed : a;
+    dots_ = matrix_.lane == 1;
+
+    // Dots keep a piece's vectors in L2; combinations keep its sums in L1. Both bound a sum's length.
+    constexpr int64_t kLongestDot = 16384, kLongestCombination = 512, kMostSums = 2048, kPieceElements = 1 << 17;
+    const int64_t longest = dots_ ? kLongestDot : kLongestCombination;
+    piece_depth = round_up(ceil_div(kernel.k, ceil_div(kernel.k, longest)), kLargestBlock);
+    const int64_t outputs = matrix_is_a ? kernel.m : kernel.n;
+    const int64_t most = dots_ ? std::min(ceil_div(kPieceElements, piece_depth), kMostSums) : kMostSums;
+    const int64_t per_piece = round_up(ceil_div(outputs, ceil_div(outputs, most)), kLargestBlock);
+    piece_rows = matrix_is_a ? per_piece : kMaxVectors;
+    piece_columns = matrix_is_a ? kernel.n : per_piece;
+    output_pitch_ = per_piece + kOverrun;
+    vector_pitch_ = piece_depth + kOverrun;
+    sum_pitch = matrix_is_a ? kernel.n : output_pitch_;
+
+    ScratchPlan scratch;
+    gathered_ = scratch.add(vector_pitch_ * item_);
+    converted_ = scratch.add(kMaxVectors * vector_pitch_ * sum_item_);
+    sums_ = scratch.add(kMaxVectors * output_pitch_ * sum_item_);
+    transposed_ = scratch.add(kMaxVectors * output_pitch_ * sum_item_);
+    scratch_bytes = scratch.size();
+  }
+
+  std::string_view name() const override { return dots_ ? "GEMV by dot products" : "GEMV by combining rows"; }
+
+  void compute(const Product& product, const Piece& piece, char* scratch, const SumSink& sink) const override {
+    const int64_t first = matrix_is_a_ ? piece.row : piece.column;
+    const int64_t outputs = matrix_is_a_ ? piece.rows : piece.columns;
+    const int64_t count = matrix_is_a_ ? piece.columns : piece.rows;
+    const int64_t depth = piece.k_end - piece.k_begin;
+    for (int64_t v = 0; v < count; ++v) {
+      const char* vector = matrix_is_a_ ? product.b + v * vectors_.line * item_ : product.a_row(piece.row + v);
+      vector += piece.k_begin * vectors_.lane * item_;
+      if (vectors_.lane != 1) copy_(scratch + gathered_, {0, 1}, vector, {0, vectors_.lane}, 1, depth);
+      code_.convert(scratch + converted_ + v * vector_pitch_ * sum_item_, vectors_.lane != 1 ? scratch + gathered_ : vector, depth);
+    }
+
+    // The vectors lie within one block, so every mask has one value for each output and k.
+    const Mask of_matrix = matrix_is_a_ ? product.mask_lhs : product.mask_rhs.transposed();
+    const Mask of_vectors = matrix_is_a_ ? product.mask_rhs.transposed() : product.mask_lhs;
+    const Mask of_outputs = matrix_is_a_ ? product.mask_out : product.mask_out.transposed();
+    const auto scale_at = [&](int64_t output, int64_t k) {
+      const double factors[] = {of_matrix.at(first + output, piece.k_begin + k), of_vectors.at(0, piece.k_begin + k), of_outputs.at(first + output, 0)};
+      return std::ranges::find(factors, 0) != std::end(factors) ? 0 : factors[0] * factors[1] * factors[2];
+    };
+
+    char* sums = scratch + sums_;
+    for (int64_t v = 0; !dots_ && v < count; ++v) std::memset(sums + v * output_pitch_ * sum_item_, 0, (outputs + kOverrun) * sum_item_);
+    const char* matrix = (matrix_is_a_ ? product.a_row(0) : product.b) + (first * matrix_.line + piece.k_begin * matrix_.lane) * item_;
+    // A row is what is adjacent in memory: one output for dots, one k for combinations.
+    const int64_t rows = dots_ ? outputs : depth;
+    const int64_t length = dots_ ? depth : outputs;
+    const int64_t row_stride = dots_ ? matrix_.line : matrix_.lane;
+    const int64_t block = block_ > 0 ? block_ : std::max(rows, length);
+    for (int64_t row = 0; row < rows; row += block) {
+      SmallVector<Run, 64> runs;
+      for (int64_t at = 0; at < length; at += block) {
+        const double scale = dots_ ? scale_at(row, at) : scale_at(at, row);
+        if (scale == 0) continue;
+        if (runs.empty() || runs.back().end != at || runs.back().scale != scale) runs.push_back({at, at, scale});
+        runs.back().end = std::min(at + block, length);
+      }
+      (dots_ ? code_.dot : code_.combine)({matrix + row * row_stride * item_, row_stride, std::min(block, rows - row), runs,
+                                           scratch + converted_ + (dots_ ? 0 : row * sum_item_), vector_pitch_, count,
+                                           sums + (dots_ ? row * sum_item_ : 0), output_pitch_});
+    }
+
+    char* const in_place = sink.in_place(piece);
+    char* result = in_place != nullptr ? in_place : matrix_is_a_ ? scratch + transposed_ : sums;
+    if (result != sums) copy_sums_(result, matrix_is_a_ ? TileStrides{1, n_} : TileStrides{n_, 1}, sums, {output_pitch_, 1}, count, outputs);
+    if (in_place == nullptr) sink.take(result, piece.row, piece.rows, piece.column, piece.columns);
+  }
+
+ private:
+  VectorKernels code_;
+  bool matrix_is_a_;
+  int64_t item_, sum_item_;
+  TileCopy copy_, copy_sums_;
+  int64_t block_;
+  int64_t n_;
+  /// Lines are outputs or vectors, and lanes are k.
+  TileStrides matrix_{}, vectors_{};
+  bool dots_ = false;
+  int64_t output_pitch_ = 0, vector_pitch_ = 0;
+  int64_t gathered_ = 0, converted_ = 0, sums_ = 0, transposed_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Method> vector_method(const MatmulKernel& kernel, bool matrix_is_a) { return std::make_unique<Vectors>(kernel, matrix_is_a); }
+
+}  // namespace wootz::cpu

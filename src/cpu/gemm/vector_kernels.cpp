@@ -1,0 +1,147 @@
+#include "cpu/gemm/vector_kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/gemm/vector_kernels.cpp"
+#include <hwy/foreach_target.h>
+//
+#include <hwy/cache_control.h>
+
+#include "cpu/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace wootz::cpu::HWY_NAMESPACE {
+namespace {
+
+// Rows that are read together: enough loads in flight to fill the memory's pipe.
+constexpr int kTogether = 4;
+
+/// Calls `body(at, count)` for each vector's worth of a run. Only the last `count` is not constant.
+template <int64_t kLanes, class Body>
+HWY_INLINE void along_run(const Run& run, Body body) {
+  int64_t at = run.begin;
+  for (; at + kLanes <= run.end; at += kLanes) body(at, std::integral_constant<int64_t, kLanes>());
+  if (at < run.end) body(at, run.end - at);
+}
+
+template <class T, class Count>
+HWY_INLINE auto load_some(const T* from, Count count) {
+  if constexpr (std::is_integral_v<Count>) {
+    return load_lanes(from, count);
+  } else {
+    return load_lanes(from);
+  }
+}
+
+template <class T, int kVectors, int kRows>
+struct Dot {
+  static HWY_INLINE void rows(const VectorWork& work, int64_t first) {
+    using Sum = LaneOf<T>;
+    constexpr LaneTag<T> d;
+    const T* matrix = reinterpret_cast<const T*>(work.matrix) + first * work.row_stride;
+    const auto* vectors = reinterpret_cast<const Sum*>(work.vectors);
+    const int64_t stride = work.row_stride;
+    hn::Vec<LaneTag<T>> sums[kRows * kVectors];
+    HWY_UNROLL(16)
+    for (int i = 0; i < kRows * kVectors; ++i) sums[i] = hn::Zero(d);
+    for (const Run& run : work.runs) {
+      const auto scale = hn::Set(d, static_cast<Sum>(run.scale));
+      along_run<hn::MaxLanes(d)>(run, [&](int64_t at, auto count) HWY_ATTR {
+        hn::Vec<LaneTag<T>> values[kRows];
+        HWY_UNROLL(4)
+        for (int row = 0; row < kRows; ++row) {
+          hwy::Prefetch(matrix + (row + kRows) * stride + at);
+          values[row] = load_some(matrix + row * stride + at, count);
+        }
+        HWY_UNROLL(4)
+        for (int v = 0; v < kVectors; ++v) {
+          const auto x = hn::Mul(load_some(vectors + v * work.vector_pitch + at, count), scale);
+          HWY_UNROLL(4)
+          for (int row = 0; row < kRows; ++row) sums[v * kRows + row] = hn::MulAdd(values[row], x, sums[v * kRows + row]);
+        }
+      });
+    }
+    HWY_UNROLL(16)
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      reinterpret_cast<Sum*>(work.sums)[i / kRows * work.sum_pitch + first + i % kRows] = hn::ReduceSum(d, sums[i]);
+    }
+  }
+};
+
+template <class T, int kVectors, int kRows>
+struct Combine {
+  static HWY_INLINE void rows(const VectorWork& work, int64_t first) {
+    using Sum = LaneOf<T>;
+    constexpr LaneTag<T> d;
+    const T* matrix = reinterpret_cast<const T*>(work.matrix) + first * work.row_stride;
+    const int64_t stride = work.row_stride;
+    const int64_t pitch = work.sum_pitch;
+    auto* all_sums = reinterpret_cast<Sum*>(work.sums);
+    for (const Run& run : work.runs) {
+      hn::Vec<LaneTag<T>> weights[kRows * kVectors];
+      HWY_UNROLL(16)
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        const Sum weight = reinterpret_cast<const Sum*>(work.vectors)[i / kRows * work.vector_pitch + first + i % kRows];
+        weights[i] = hn::Set(d, weight * static_cast<Sum>(run.scale));
+      }
+      along_run<hn::MaxLanes(d)>(run, [&](int64_t at, auto count) HWY_ATTR {
+        hn::Vec<LaneTag<T>> values[kRows];
+        HWY_UNROLL(4)
+        for (int row = 0; row < kRows; ++row) {
+          hwy::Prefetch(matrix + (row + kRows) * stride + at);
+          values[row] = load_some(matrix + row * stride + at, count);
+        }
+        HWY_UNROLL(4)
+        for (int v = 0; v < kVectors; ++v) {
+          auto part = hn::Mul(values[0], weights[v * kRows]);
+          HWY_UNROLL(4)
+          for (int row = 1; row < kRows; ++row) part = hn::MulAdd(values[row], weights[v * kRows + row], part);
+          Sum* sums = all_sums + v * pitch + at;
+          hn::StoreU(hn::Add(hn::LoadU(d, sums), part), d, sums);
+        }
+      });
+    }
+  }
+};
+
+template <template <class, int, int> class Form, class T, int kVectors>
+HWY_FLATTEN void all_rows(const VectorWork& work) {
+  int64_t row = 0;
+  for (; row + kTogether <= work.rows; row += kTogether) Form<T, kVectors, kTogether>::rows(work, row);
+  for (; row < work.rows; ++row) Form<T, kVectors, 1>::rows(work, row);
+}
+
+template <template <class, int, int> class Form, class T>
+void by_vector_count(const VectorWork& work) {
+  constexpr void (*kByCount[kMaxVectors])(const VectorWork&) = {all_rows<Form, T, 1>, all_rows<Form, T, 2>, all_rows<Form, T, 3>, all_rows<Form, T, 4>};
+  kByCount[work.vector_count - 1](work);
+}
+
+template <class T>
+void convert(char* to, const char* from, int64_t count) {
+  constexpr LaneTag<T> d;
+  along_run<hn::MaxLanes(d)>({0, count}, [&](int64_t at, auto some) HWY_ATTR {
+    hn::StoreU(load_some(reinterpret_cast<const T*>(from) + at, some), d, reinterpret_cast<LaneOf<T>*>(to) + at);
+  });
+}
+
+template <class T>
+constexpr VectorKernels kKernels{by_vector_count<Dot, T>, by_vector_count<Combine, T>, convert<T>};
+
+}  // namespace
+
+VectorKernels choose_vector_kernels(Dtype dtype) {
+  if (is_half(dtype)) return dtype == float16 ? kKernels<float16_t> : kKernels<bfloat16_t>;
+  return dtype == float64 ? kKernels<double> : kKernels<float>;
+}
+
+}  // namespace wootz::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace wootz::cpu {
+
+HWY_EXPORT(choose_vector_kernels);
+VectorKernels vector_kernels(Dtype dtype) { return HWY_DYNAMIC_DISPATCH(choose_vector_kernels)(dtype); }
+
+}  // namespace wootz::cpu
+#endif

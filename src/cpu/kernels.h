@@ -1,0 +1,23 @@
+#pragma once
+
+#include "kernel/backend.h"
+
+namespace wootz::cpu {
+
+class CpuKernel : public Executable {
+ public:
+  std::shared_ptr<const Fence> launch(const Arguments& arguments) const final {
+    run(arguments);
+    return nullptr;
+  }
+  virtual void run(const Arguments& arguments) const = 0;
+  /// How it will run, for people to read.
+  virtual std::string listing() const = 0;
+};
+
+// With `named`, a kernel keeps the names of its steps for `listing`.
+std::unique_ptr<CpuKernel> make_kernel(const FusedKernel& kernel, bool named);
+std::unique_ptr<CpuKernel> make_kernel(const MatmulKernel& kernel, bool named);
+std::unique_ptr<CpuKernel> make_kernel(const GatherKernel& kernel, bool named);
+
+}  // namespace wootz::cpu

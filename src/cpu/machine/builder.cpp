@@ -1,0 +1,309 @@
+#include "cpu/machine/builder.h"
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/util.h"
+
+namespace wootz::cpu {
+namespace {
+
+using Home = Place::Home;
+using Kind = Instruction::Kind;
+
+/// Whether an op on values of a small dtype can give one that the dtype does not have.
+bool may_leave_dtype(Op op, Dtype dtype) {
+  switch (op) {
+    case Op::Where:
+    case Op::Maximum:
+    case Op::Minimum:
+    case Op::Sign:
+    case Op::BitwiseAnd:
+    case Op::BitwiseOr:
+    case Op::BitwiseXor: return false;
+    case Op::Abs:
+    case Op::Negative: return !is_floating(dtype);
+    default: return info(op).rule != DtypeRule::Rounds;
+  }
+}
+
+}  // namespace
+
+MachineSetup::MachineSetup(const FusedKernel& kernel) {
+  for (const Instruction& each : kernel.code) {
+    wide = wide || size_of(each.dtype) == 8;
+    if (each.kind != Kind::Scalar) continue;
+    scalar_dtypes.resize(std::max<size_t>(scalar_dtypes.size(), each.scalar + 1));
+    scalar_dtypes[each.scalar] = each.dtype;
+  }
+  width = kRegisters * machine.vector_bytes / (wide ? 8 : 4);
+}
+
+SmallVector<uint64_t, 16> MachineSetup::scalars(std::span<const uint64_t> arguments) const {
+  SmallVector<uint64_t, 16> lanes(arguments.begin(), arguments.end());
+  for (size_t i = 0; i < lanes.size(); ++i) {
+    const Dtype dtype = scalar_dtypes[i];
+    if (widened(dtype) != dtype) Scalar::read(&arguments[i], dtype).write(&lanes[i], widened(dtype));
+  }
+  return lanes;
+}
+
+SweepBuilder::SweepBuilder(const FusedKernel& kernel, const MachineSetup& setup, TileShape tile, ScratchPlan& scratch, bool named)
+    : kernel_(kernel), setup_(setup), machine_(setup.machine), tile_(tile), scratch_(scratch), named_(named), values_(kernel.code.size()) {
+  sweep_.machine_ = machine_;
+  sweep_.width_ = setup.width;
+  sweep_.packed_ = tile.packed;
+  sweep_.ports_.push_back({});
+}
+
+Place SweepBuilder::place_of(const Access& access, Dtype dtype) const {
+  const Strides& strides = kernel_.strides_of(access);
+  return {.home = access.buffer < 0 ? Home::Counter : Home::Buffer,
+          .dtype = dtype,
+          .strides = {tile_.line_axis < 0 ? 0 : strides[tile_.line_axis], strides[tile_.lane_axis]},
+          .access = access};
+}
+
+void SweepBuilder::provide(int value, const Place& place) { values_[value].given = place; }
+void SweepBuilder::keep(int value, const Place& place) { values_[value].kept = place; }
+
+void SweepBuilder::fold(int value, Reducer reducer, StepCode code, const Place& partials, const std::optional<Place>& positions) {
+  folds_.push_back({value, code, name_of(reducer), partials, positions});
+}
+
+void SweepBuilder::store(const Store& store, bool past_cache) {
+  stores_.push_back({store.value, nullptr, "store", place_of(store.access, kernel_.code[store.value].dtype), {}, past_cache});
+}
+
+void SweepBuilder::prefetch(const Instruction& load, int64_t ahead) {
+  const auto item = static_cast<int64_t>(size_of(load.dtype));
+  Place place = place_of(load.access, load.dtype);
+  if (place.strides.lane != 1 || (tile_.packed && place.strides.line != tile_.lanes)) return;
+  place.offset = ahead * item;
+  const int port = static_cast<int>(sweep_.ports_.size());
+  sweep_.ports_.push_back({.place = place, .line_bytes = place.strides.line * item, .lane_bytes = item});
+  sweep_.moving_.push_back(port);
+  emit(machine_.prefetch(setup_.width * item), "prefetch", port);
+}
+
+int SweepBuilder::add_port(const Place& place, bool output) {
+  const int index = static_cast<int>(sweep_.ports_.size());
+  const auto item = static_cast<int64_t>(size_of(place.dtype));
+  const auto [line, lane] = place.strides;
+  Sweep::Port port{.place = place, .output = output, .line_bytes = line * item, .lane_bytes = lane * item};
+
+  const bool repeated = lane == 0 && (!tile_.packed || line == 0) && !(output && place.home == Home::Buffer);
+  const bool adjacent = (lane == 1 || tile_.lanes == 1) && (!tile_.packed || line == tile_.lanes);
+  if (place.home == Home::Counter || !(repeated || adjacent)) {
+    const int64_t pitch = tile_.packed ? tile_.lanes : round_up(tile_.lanes, setup_.width);
+    const bool one_line = line == 0 && !tile_.packed;
+    port.stage = scratch_.add(kCacheLine + ((one_line ? 1 : tile_.lines) * pitch + setup_.width) * item);
+    port.copy = tile_copy(item);
+    port.line_bytes = one_line ? 0 : pitch * item;
+    port.lane_bytes = item;
+    sweep_.staged_.push_back(index);
+  } else if (!repeated) {
+    port.lane_bytes = item;
+    if (place.home == Home::Buffer) {
+      port.stand_in = scratch_.add(setup_.width * item);
+      port.end = (reach_of(kernel_.shape, {kernel_.strides_of(place.access), place.access.offset}).highest + 1) * item;
+      sweep_.bounded_.push_back(index);
+    }
+  }
+  if (port.line_bytes != 0) sweep_.moving_.push_back(index);
+  sweep_.ports_.push_back(port);
+  return index;
+}
+
+void SweepBuilder::emit(StepCode code, std::string_view name, int port) {
+  if (code == nullptr) return;
+  const Sweep::Port& at = sweep_.ports_[port];
+  sweep_.steps_.push_back({code, port, static_cast<int32_t>(at.lane_bytes)});
+  if (!named_) return;
+  constexpr std::string_view kHomes[] = {"buffer", "counter", "scratch", "scalar", "product"};
+  const int64_t number = at.place.home == Home::Buffer ? at.place.access.buffer : at.place.home == Home::Scalars ? at.place.offset / 8 : port;
+  sweep_.listing_ += port == 0 ? fmt::format("    {}\n", name)
+                               : fmt::format("    {:12} {} {}{}\n", name, kHomes[static_cast<int>(at.place.home)], number, at.stage >= 0 ? ", staged" : "");
+}
+
+void SweepBuilder::count_uses(int value) {
+  Value& state = values_[value];
+  if (state.uses++ > 0) return;
+  const Instruction& each = kernel_.code[value];
+  if (state.given) {
+    state.port = add_port(*state.given, false);
+  } else if (each.kind == Kind::Scalar) {
+    state.port = add_port({.home = Home::Scalars, .dtype = widened(each.dtype), .offset = int64_t{8} * each.scalar}, false);
+  } else if (each.kind != Kind::Apply) {
+    state.port = add_port(place_of(each.access, each.dtype), false);
+  } else {
+    for (int i = 0; i < info(each.op).arity; ++i) {
+      values_[each.args[i]].stored_only = false;
+      count_uses(each.args[i]);
+    }
+  }
+}
+
+bool SweepBuilder::is_operand(int value, bool scalar_too) const {
+  const Value& state = values_[value];
+  if (state.port == 0 || state.temporary) return state.temporary;
+  const Sweep::Port& port = sweep_.ports_[state.port];
+  const size_t item = size_of(port.place.dtype);
+  return port.lane_bytes == 0 ? scalar_too && item >= 4 : item == (setup_.wide ? 8U : 4U);
+}
+
+void SweepBuilder::into_registers(int value) {
+  if (held_ == value) return;
+  Value& state = values_[value];
+  if (state.temporary) {
+    emit(machine_.restore, "load", state.port);
+  } else if (state.port != 0) {
+    const Sweep::Port& port = sweep_.ports_[state.port];
+    emit(port.lane_bytes == 0 ? machine_.broadcast(port.place.dtype) : machine_.load(port.place.dtype, setup_.wide), "load", state.port);
+  } else {
+    compute(value);
+    if (state.kept) {
+      state.port = add_port(*state.kept, true);
+      emit(machine_.store(state.kept->dtype, setup_.wide, false), "keep", state.port);
+    } else if (state.uses > 1) {
+      spill(value);
+    }
+  }
+  held_ = value;
+}
+
+/// The registers must hold the value.
+void SweepBuilder::spill(int value) {
+  if (free_temporaries_.empty()) {
+    free_temporaries_.push_back(add_port({.home = Home::Scratch, .dtype = uint32, .offset = scratch_.add(kRegisters * machine_.vector_bytes)}, true));
+  }
+  values_[value].port = free_temporaries_.back();
+  values_[value].temporary = true;
+  free_temporaries_.pop_back();
+  emit(machine_.save, "save", values_[value].port);
+}
+
+void SweepBuilder::into_memory(int value, bool scalar_too) {
+  if (is_operand(value, scalar_too)) return;
+  into_registers(value);
+  if (!is_operand(value, scalar_too)) spill(value);
+}
+
+void SweepBuilder::consume(int value) {
+  if (--values_[value].uses == 0 && values_[value].temporary) free_temporaries_.push_back(values_[value].port);
+}
+
+/// The step that takes the left or the right operand from where it is now; null if there is none.
+StepCode SweepBuilder::binary_step(const Instruction& instruction, bool left) const {
+  const int value = instruction.args[left ? 0 : 1];
+  if (!is_operand(value, true)) return nullptr;
+  const Form form = is_operand(value, false) ? (left ? Form::LeftInMemory : Form::RightInMemory) : (left ? Form::LeftScalar : Form::RightScalar);
+  return op_step(instruction.op, widened(kernel_.code[value].dtype), form);
+}
+
+void SweepBuilder::compute_binary(const Instruction& instruction) {
+  const int a = instruction.args[0];
+  const int b = instruction.args[1];
+  const std::string_view name = info(instruction.op).name;
+  const Dtype lane = widened(kernel_.code[a].dtype);
+  if (const StepCode both = a == b ? op_step(instruction.op, lane, Form::BothInRegisters) : nullptr) {
+    into_registers(a);
+    return emit(both, "square");
+  }
+  const auto ready = [&](bool left) { return binary_step(instruction, left) != nullptr; };
+  if (!ready(true) && !ready(false)) {
+    // One operand has to wait in memory while the other is made, unless making it yields the other.
+    const bool left_first = held_ != b && op_step(instruction.op, lane, Form::LeftInMemory) != nullptr;
+    into_registers(left_first ? a : b);
+    if (!ready(!left_first)) into_memory(left_first ? a : b, false);
+  }
+  const bool left = ready(true) && (held_ == b || !ready(false));
+  into_registers(left ? b : a);
+  emit(binary_step(instruction, left), name, values_[left ? a : b].port);
+}
+
+void SweepBuilder::compute_cast(Dtype from, Dtype to) {
+  if (to == bool_) {
+    emit(machine_.test(from), "test");
+    if (size_of(from) == 8) emit(machine_.convert(int64, int32, false), "convert");
+    return;
+  }
+  emit(machine_.convert(from, is_integer(to) && size_of(to) < 4 ? int32 : widened(to), is_half(to)), "convert");
+}
+
+// Recursion is bounded by the size of a kernel.
+void SweepBuilder::compute(int value) {
+  const Instruction& each = kernel_.code[value];
+  const OpInfo& op = info(each.op);
+  const Dtype lane = widened(kernel_.code[each.args[0]].dtype);
+  if (each.op == Op::Where) {
+    into_memory(each.args[1], false);
+    into_memory(each.args[2], false);
+    into_registers(each.args[0]);
+    if (size_of(each.dtype) == 8) emit(machine_.convert(int32, int64, false), "convert");
+    emit(machine_.select(widened(each.dtype)), "where", values_[each.args[1]].port);
+    emit(machine_.end, "  else", values_[each.args[2]].port);
+  } else if (op.arity == 2) {
+    compute_binary(each);
+    if (op.rule == DtypeRule::Compare) compute_cast(size_of(lane) == 8 ? int64 : int32, int32);
+  } else {
+    into_registers(each.args[0]);
+    if (each.op == Op::Cast) {
+      compute_cast(lane, each.dtype);
+    } else if (each.op != Op::Real) {
+      emit(op_step(each.op, lane, Form::RightInMemory), op.name);
+    }
+    if (lane == complex64) compute_cast(uint64, uint32);
+  }
+  // A store rounds or wraps by itself, except to bfloat16.
+  if (may_leave_dtype(each.op, each.dtype) && (!values_[value].stored_only || each.dtype == bfloat16)) {
+    emit(machine_.narrow(each.dtype), "round");
+  }
+  for (int i = 0; i < op.arity; ++i) consume(each.args[i]);
+}
+
+void SweepBuilder::deliver(const Result& result) {
+  const int port = add_port(result.place, true);
+  const Value& state = values_[result.value];
+  Dtype dtype = result.place.dtype;
+  if (result.fold == nullptr && is_half(dtype) && state.port != 0 && sweep_.ports_[state.port].place.dtype == dtype &&
+      sweep_.ports_[state.port].lane_bytes != 0) {
+    // A plain copy keeps every bit, a NaN's payload included.
+    dtype = uint16;
+    emit(machine_.load(dtype, setup_.wide), "load", state.port);
+    held_ = -1;
+  } else {
+    into_registers(result.value);
+  }
+  if (result.fold != nullptr) {
+    emit(result.fold, result.name, port);
+    if (result.positions) emit(machine_.end, "  at", add_port(*result.positions, true));
+  } else {
+    const bool past_cache = result.past_cache && sweep_.ports_[port].stage < 0;
+    emit(machine_.store(dtype, setup_.wide, past_cache), past_cache ? "stream" : "store", port);
+    // Starting a line with a partial round would change the order of a fold.
+    if (past_cache && folds_.empty()) sweep_.aligned_ = port;
+  }
+  consume(result.value);
+}
+
+Sweep SweepBuilder::build() && {
+  std::vector<int> kept;
+  for (size_t value = 0; value < values_.size(); ++value) {
+    if (values_[value].kept) kept.push_back(static_cast<int>(value));
+  }
+  for (const int value : kept) values_[value].stored_only = false;
+  for (const int value : kept) count_uses(value);
+  for (const auto* results : {&folds_, &stores_}) {
+    for (const Result& result : *results) count_uses(result.value);
+  }
+
+  for (const Result& result : folds_) deliver(result);
+  for (const int value : kept) {
+    if (values_[value].port == 0) into_registers(value);
+  }
+  for (const Result& result : stores_) deliver(result);
+  if (!sweep_.steps_.empty()) sweep_.steps_.push_back({machine_.end});
+  return std::move(sweep_);
+}
+
+}  // namespace wootz::cpu

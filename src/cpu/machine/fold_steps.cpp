@@ -1,0 +1,144 @@
+// The steps that fold the registers into a reduction.
+
+#include <limits>
+
+#include "cpu/machine/step.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/machine/fold_steps.cpp"
+#include <hwy/foreach_target.h>
+//
+#include "cpu/machine/step-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace wootz::cpu::HWY_NAMESPACE {
+namespace {
+
+template <Reducer kReducer, class T>
+struct Fold {
+  using V = Vec<T>;
+  using Position = hwy::MakeUnsigned<T>;
+  static constexpr Tag<T> d{};
+  static constexpr Tag<Position> dp{};
+  static constexpr bool kLarger = kReducer == Reducer::Max || kReducer == Reducer::ArgMax;
+  static constexpr bool kPositions = finds_position(kReducer);
+
+  static HWY_INLINE V identity() {
+    using Limits = std::numeric_limits<T>;
+    if (kReducer == Reducer::Sum || kReducer == Reducer::Prod) return hn::Set(d, kReducer == Reducer::Prod ? 1 : 0);
+    if (Limits::has_infinity) return hn::Set(d, kLarger ? -Limits::infinity() : Limits::infinity());
+    return hn::Set(d, kLarger ? Limits::lowest() : Limits::max());
+  }
+
+  static HWY_INLINE V combine(V a, V b) {
+    if constexpr (kReducer == Reducer::Sum) return hn::Add(a, b);
+    if constexpr (kReducer == Reducer::Prod) return hn::Mul(a, b);
+    return extreme<kLarger>(a, b);
+  }
+
+  /// Every lane combined, in every lane.
+  static HWY_INLINE V combine_lanes(V v) {
+    if constexpr (kLanes<T> > 2) v = combine(v, hn::Reverse2(d, v));
+    if constexpr (kLanes<T> > 4) v = combine(v, hn::Reverse4(d, v));
+    if constexpr (kLanes<T> > 8) v = combine(v, hn::Reverse8(d, v));
+    return combine(v, hn::Reverse(d, v));
+  }
+
+  /// Where `candidate` takes the place of `best`. The first NaN beats everything.
+  static HWY_INLINE auto beats(V candidate, V best) {
+    return hn::AndNot(kLarger ? hn::Le(candidate, best) : hn::Ge(candidate, best), hn::Eq(best, best));
+  }
+
+  static HWY_INLINE void along(State& s) {
+    V v[kRegisters];
+    WOOTZ_EACH(i, kRegisters) v[i] = s.get<T>(i);
+    if (HWY_UNLIKELY(s.valid < kRegisters * kLanes<T>)) {
+      const Tag<hwy::MakeSigned<T>> di;
+      WOOTZ_EACH(i, kRegisters) {
+        const auto real = hn::Lt(hn::Iota(di, i * kLanes<T>), hn::Set(di, static_cast<hwy::MakeSigned<T>>(s.valid)));
+        v[i] = hn::IfThenElse(hn::RebindMask(d, real), v[i], identity());
+      }
+    }
+    const V round = combine(combine(combine(v[0], v[1]), combine(v[2], v[3])), combine(combine(v[4], v[5]), combine(v[6], v[7])));
+    T* partial = s.operand<T>();
+    if constexpr (!kPositions) {
+      hn::Store(combine(hn::Load(d, partial), round), d, partial);
+    } else if (HWY_UNLIKELY(!hn::AllFalse(d, beats(round, hn::Load(d, partial))))) {
+      // Every lane holds the best so far, so a new best is rare, and only then is it looked for.
+      const V best = combine_lanes(round);
+      auto first = hn::Set(dp, hwy::LimitsMax<Position>());
+      WOOTZ_EACH(i, kRegisters) {
+        const auto missed = hn::RebindMask(dp, beats(best, v[i]));
+        first = hn::Min(first, hn::IfThenElse(missed, first, hn::Iota(dp, i * kLanes<T>)));
+      }
+      hn::Store(best, d, partial);
+      *s.operand<Position>(1) = static_cast<Position>(s.at + hn::ReduceMin(dp, first));
+    }
+  }
+
+  template <int kCount>
+  static HWY_INLINE void across(State& s) {
+    T* partial = s.operand<T>();
+    WOOTZ_EACH(i, kCount) {
+      const V best = hn::Load(d, partial + i * kLanes<T>);
+      if constexpr (kPositions) {
+        const auto better = beats(s.get<T>(i), best);
+        Position* position = s.operand<Position>(1) + i * kLanes<T>;
+        const auto line = hn::Set(dp, static_cast<Position>(reinterpret_cast<uintptr_t>(s.ports[0])));
+        hn::Store(hn::IfThenElse(better, s.get<T>(i), best), d, partial + i * kLanes<T>);
+        hn::Store(hn::IfThenElse(hn::RebindMask(dp, better), line, hn::Load(dp, position)), dp, position);
+      } else {
+        hn::Store(combine(best, s.get<T>(i)), d, partial + i * kLanes<T>);
+      }
+    }
+  }
+
+  static void collapse(const void* vectors, const void* position_vectors, void* values, void* positions, int64_t rows) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const V partial = hn::Load(d, static_cast<const T*>(vectors) + row * kLanes<T>);
+      static_cast<T*>(values)[row] = hn::GetLane(kPositions ? partial : combine_lanes(partial));
+      if (kPositions) static_cast<Position*>(positions)[row] = static_cast<const Position*>(position_vectors)[row * kLanes<T>];
+    }
+  }
+
+  static void reset(void* values, int64_t count) {
+    for (int64_t i = 0; i < count; i += kLanes<T>) hn::Store(identity(), d, static_cast<T*>(values) + i);
+  }
+
+  static FoldCode code(bool wide) {
+    constexpr int kEntries = kPositions ? 2 : 1;
+    constexpr int kWideCount = sizeof(T) == 8 ? kRegisters : kRegisters / 2;
+    return {step_of<along, kEntries>(), wide ? step_of<across<kWideCount>, kEntries>() : step_of<across<kRegisters>, kEntries>(), collapse, reset};
+  }
+};
+
+template <class T>
+FoldCode code_for(Reducer reducer, bool wide) {
+  using Signless = std::conditional_t<hwy::IsFloat<T>(), T, hwy::MakeSigned<T>>;
+  switch (reducer) {
+    case Reducer::Sum: return Fold<Reducer::Sum, Signless>::code(wide);
+    case Reducer::Prod: return Fold<Reducer::Prod, Signless>::code(wide);
+    case Reducer::Min: return Fold<Reducer::Min, T>::code(wide);
+    case Reducer::Max: return Fold<Reducer::Max, T>::code(wide);
+    case Reducer::ArgMin: return Fold<Reducer::ArgMin, T>::code(wide);
+    default: return Fold<Reducer::ArgMax, T>::code(wide);
+  }
+}
+
+}  // namespace
+
+FoldCode choose_fold_code(Reducer reducer, Dtype lane, bool wide) {
+  return with_lane_type(lane, [&]<class T>(T) { return code_for<T>(reducer, wide); });
+}
+
+}  // namespace wootz::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace wootz::cpu {
+
+HWY_EXPORT(choose_fold_code);
+FoldCode fold_code(Reducer reducer, Dtype lane, bool wide) { return HWY_DYNAMIC_DISPATCH(choose_fold_code)(reducer, lane, wide); }
+
+}  // namespace wootz::cpu
+#endif

@@ -1,0 +1,259 @@
+// The steps that move and convert values.
+
+#include "core/dtype.h"
+#include "cpu/machine/step.h"
+#include "cpu/pages.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/machine/move_steps.cpp"
+#include <hwy/foreach_target.h>
+//
+#include <hwy/cache_control.h>
+
+#include "cpu/lanes-inl.h"
+#include "cpu/machine/step-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace wootz::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kHalf = kRegisters / 2;
+
+void run(const Step* program, char* const* ports, int64_t begin, int64_t end, int64_t width) {
+  const Register zero = hn::Zero(Tag<float>());
+  for (int64_t at = begin; at < end; at += width) {
+    reinterpret_cast<StepFunction>(program->code)(program, ports, at, HWY_MIN(width, end - at), zero, zero, zero, zero,
+                                                  zero, zero, zero, zero);
+  }
+}
+
+void finish(const Step*, char* const*, int64_t, int64_t, Register, Register, Register, Register, Register, Register, Register, Register) {}
+
+template <class T, int kCount>
+HWY_INLINE void load(State& s) {
+  const T* from = s.operand<T>();
+  WOOTZ_EACH(i, kCount) s.set(i, load_lanes(from + i * kLanes<LaneOf<T>>));
+  if (kCount == kHalf) s.fill_upper_half();
+}
+
+template <class T, int kCount, bool kPastCache>
+HWY_INLINE void store(State& s) {
+  const BitsTag<T> d;
+  constexpr int64_t kStep = hn::MaxLanes(d);
+  auto* to = s.operand<BitsOf<T>>();
+  // A partial round goes to scratch and is read back at once.
+  if constexpr (kPastCache && kStep * sizeof(T) >= 16) {
+    if (s.valid == kCount * kStep && hn::IsAligned(d, to)) {
+      WOOTZ_EACH(i, kCount) hn::Stream(shorten<T>(s.get<LaneOf<T>>(i)), d, to + i * kStep);
+      return;
+    }
+  }
+  WOOTZ_EACH(i, kCount) hn::StoreU(shorten<T>(s.get<LaneOf<T>>(i)), d, to + i * kStep);
+}
+
+template <class T>
+HWY_INLINE void broadcast(State& s) {
+  const auto value = widen<T>(hn::Set(BitsTag<T>(), *s.operand<BitsOf<T>>()));
+  WOOTZ_EACH(i, kRegisters) s.set(i, value);
+}
+
+template <int kLines>
+HWY_INLINE void prefetch(State& s) {
+  const char* from = s.operand<char>();
+  WOOTZ_EACH(i, kLines) hwy::Prefetch(from + i * kCacheLine);
+}
+
+/// Calls `f` with a zero of the type in which `dtype` is loaded and stored.
+template <class F>
+StepCode with_stored_type(Dtype dtype, F f) {
+  switch (dtype) {
+    case bool_:
+    case uint8: return f(uint8_t{});
+    case int8: return f(int8_t{});
+    case uint16: return f(uint16_t{});
+    case int16: return f(int16_t{});
+    case float16: return f(float16_t{});
+    case bfloat16: return f(bfloat16_t{});
+    default: return size_of(dtype) == 4 ? f(uint32_t{}) : f(uint64_t{});
+  }
+}
+
+template <class T>
+constexpr int kWideCount = sizeof(T) == 8 ? kRegisters : kHalf;
+
+StepCode load_step(Dtype dtype, bool wide) {
+  return with_stored_type(dtype, [&]<class T>(T) { return wide ? step_of<load<T, kWideCount<T>>>() : step_of<load<T, kRegisters>>(); });
+}
+
+StepCode store_step(Dtype dtype, bool wide, bool past_cache) {
+  return with_stored_type(dtype, [&]<class T>(T) {
+    if (wide) return past_cache ? step_of<store<T, kWideCount<T>, true>>() : step_of<store<T, kWideCount<T>, false>>();
+    return past_cache ? step_of<store<T, kRegisters, true>>() : step_of<store<T, kRegisters, false>>();
+  });
+}
+
+StepCode broadcast_step(Dtype dtype) {
+  return with_stored_type(dtype, []<class T>(T) { return step_of<broadcast<T>>(); });
+}
+
+StepCode prefetch_step(int64_t bytes) {
+  if (bytes <= kCacheLine) return step_of<prefetch<1>>();
+  if (bytes <= 2 * kCacheLine) return step_of<prefetch<2>>();
+  return bytes <= 4 * kCacheLine ? step_of<prefetch<4>>() : step_of<prefetch<8>>();
+}
+
+/// Converts as many lanes as `v` has. Integers wrap; floats saturate, and NaN becomes 0.
+template <class To, class V>
+HWY_INLINE auto convert_lanes(V v) {
+  using From = hn::TFromV<V>;
+  const hn::DFromV<V> from;
+  const hn::Rebind<To, decltype(from)> to;
+  if constexpr (hwy::IsFloat<From>() && !hwy::IsFloat<To>()) v = hn::IfThenZeroElse(hn::IsNaN(v), v);
+  if constexpr (!hwy::IsFloat<From>() && !hwy::IsFloat<To>()) {
+    if constexpr (sizeof(To) > sizeof(From)) {
+      return hn::BitCast(to, hn::PromoteTo(hn::RepartitionToWide<hn::Twice<decltype(from)>>(), v));
+    } else {
+      return hn::BitCast(to, hn::TruncateTo(hn::RebindToUnsigned<decltype(to)>(), hn::BitCast(hn::RebindToUnsigned<decltype(from)>(), v)));
+    }
+  } else if constexpr (sizeof(To) == sizeof(From)) {
+    return hn::ConvertTo(to, v);
+  } else if constexpr (sizeof(To) > sizeof(From)) {
+    return hn::PromoteTo(to, v);
+  } else {
+    return hn::DemoteTo(to, v);
+  }
+}
+
+template <class From, class To>
+HWY_INLINE void convert(State& s) {
+  if constexpr (sizeof(To) == sizeof(From)) {
+    WOOTZ_EACH(i, kRegisters) s.set(i, convert_lanes<To>(s.get<From>(i)));
+  } else if constexpr (sizeof(To) > sizeof(From)) {
+    const hn::Half<Tag<From>> half;
+    WOOTZ_EACH(done, kHalf) {
+      const int i = kHalf - 1 - done;
+      const Vec<From> v = s.get<From>(i);
+      s.set(2 * i + 1, convert_lanes<To>(hn::UpperHalf(half, v)));
+      s.set(2 * i, convert_lanes<To>(hn::LowerHalf(half, v)));
+    }
+  } else {
+    WOOTZ_EACH(i, kHalf) {
+      s.set(i, hn::Combine(Tag<To>(), convert_lanes<To>(s.get<From>(2 * i + 1)), convert_lanes<To>(s.get<From>(2 * i))));
+    }
+    s.fill_upper_half();
+  }
+}
+
+/// Drops the bits that a float32 has no room for, and sets its last bit if any of them was set.
+HWY_INLINE void convert_to_odd(State& s) {
+  const Tag<uint64_t> d;
+  const auto dropped = hn::Set(d, (uint64_t{1} << 29) - 1);
+  WOOTZ_EACH(i, kRegisters) {
+    const auto bits = s.get<uint64_t>(i);
+    s.set(i, hn::AndNot(dropped, hn::Or(bits, hn::Add(hn::And(bits, dropped), dropped))));
+  }
+  convert<double, float>(s);
+}
+
+StepCode convert_step(Dtype from, Dtype to, bool to_odd) {
+  if (to_odd && from == float64) return step_of<convert_to_odd>();
+  return with_lane_type(from, [&]<class From>(From) {
+    return with_lane_type(to, []<class To>(To) -> StepCode {
+      if constexpr (sizeof(From) == sizeof(To) && hwy::IsFloat<From>() == hwy::IsFloat<To>()) {
+        return nullptr;
+      } else {
+        return step_of<convert<From, To>>();
+      }
+    });
+  });
+}
+
+template <class T>
+HWY_INLINE Vec<LaneOf<T>> narrow(Vec<LaneOf<T>> v) {
+  if constexpr (std::same_as<T, bfloat16_t>) {
+    return round_to_bfloat16(v);
+  } else if constexpr (std::same_as<T, float16_t>) {
+    return widen<T>(shorten<T>(v));
+  } else if constexpr (std::is_signed_v<T>) {
+    return hn::ShiftRight<32 - 8 * sizeof(T)>(hn::ShiftLeft<32 - 8 * sizeof(T)>(v));
+  } else {
+    return hn::And(v, hn::Set(Tag<int32_t>(), hwy::LimitsMax<T>()));
+  }
+}
+
+StepCode narrow_step(Dtype dtype) {
+  return with_stored_type(dtype, [&]<class T>(T) -> StepCode {
+    if constexpr (sizeof(T) < 4) {
+      if (dtype != bool_) return step_of<unrolled<LaneOf<T>, narrow<T>>>();
+    }
+    return nullptr;
+  });
+}
+
+template <class T>
+HWY_INLINE void test(State& s) {
+  const Tag<hwy::MakeUnsigned<T>> d;
+  WOOTZ_EACH(i, kRegisters) {
+    s.set(i, hn::IfThenZeroElse(hn::RebindMask(d, hn::Eq(s.get<T>(i), hn::Zero(Tag<T>()))), hn::Set(d, 1)));
+  }
+}
+
+StepCode test_step(Dtype lane) {
+  return with_lane_type(lane, []<class T>(T) { return step_of<test<T>>(); });
+}
+
+template <class T>
+HWY_INLINE void select(State& s) {
+  const Tag<T> d;
+  const T* yes = s.operand<T>(0);
+  const T* no = s.operand<T>(1);
+  WOOTZ_EACH(i, kRegisters) {
+    s.set(i, hn::IfThenElse(hn::Eq(s.get<T>(i), hn::Zero(d)), hn::LoadU(d, no + i * kLanes<T>), hn::LoadU(d, yes + i * kLanes<T>)));
+  }
+}
+
+StepCode select_step(Dtype lane) { return size_of(lane) == 8 ? step_of<select<uint64_t>, 2>() : step_of<select<uint32_t>, 2>(); }
+
+template <class T>
+void count_as(T* to, T start, T step, int64_t count) {
+  const Tag<T> d;
+  Vec<T> values = hn::Add(hn::Mul(hn::Iota(d, 0), hn::Set(d, step)), hn::Set(d, start));
+  const Vec<T> advance = hn::Set(d, static_cast<T>(step * kLanes<T>));
+  for (int64_t i = 0; i < count; i += kLanes<T>, values = hn::Add(values, advance)) hn::StoreU(values, d, to + i);
+}
+
+void count(void* to, Dtype dtype, int64_t start, int64_t step, int64_t count) {
+  if (dtype == int64) return count_as<uint64_t>(static_cast<uint64_t*>(to), start, step, count);
+  count_as<uint32_t>(static_cast<uint32_t*>(to), start, step, count);
+}
+
+}  // namespace
+
+Machine choose_machine() {
+  return {.vector_bytes = kLanes<uint8_t>,
+          .run = run,
+          .end = reinterpret_cast<StepCode>(&finish),
+          .save = store_step(uint32, false, false),
+          .restore = load_step(uint32, false),
+          .load = load_step,
+          .store = store_step,
+          .broadcast = broadcast_step,
+          .prefetch = prefetch_step,
+          .convert = convert_step,
+          .narrow = narrow_step,
+          .test = test_step,
+          .select = select_step,
+          .count = count};
+}
+
+}  // namespace wootz::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace wootz::cpu {
+
+HWY_EXPORT(choose_machine);
+Machine machine() { return HWY_DYNAMIC_DISPATCH(choose_machine)(); }
+
+}  // namespace wootz::cpu
+#endif

@@ -1,0 +1,267 @@
+// The steps of the ops that are exact: arithmetic, comparisons, rounding and bits.
+
+#include <cmath>
+
+#include "cpu/machine/step.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/machine/op_steps.cpp"
+#include <hwy/foreach_target.h>
+//
+#include "cpu/machine/step-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace wootz::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+constexpr bool kFloat = hwy::IsFloat<T>();
+
+template <class T>
+HWY_INLINE Vec<T> as_number(hn::Mask<Tag<T>> mask) {
+  const Tag<hwy::MakeUnsigned<T>> d;
+  return hn::BitCast(Tag<T>(), hn::IfThenElseZero(hn::RebindMask(d, mask), hn::Set(d, 1)));
+}
+
+template <Op kOp, class T>
+HWY_INLINE Vec<T> unary(Vec<T> a) {
+  const Tag<T> d;
+  if constexpr (kOp == Op::Abs) return hn::Abs(a);
+  if constexpr (kOp == Op::Negative) return hn::Neg(a);
+  if constexpr (kOp == Op::Sign) {
+    const Vec<T> zero = hn::Zero(d);
+    return hn::IfThenElse(hn::Gt(a, zero), hn::Set(d, 1), hn::IfThenElse(hn::Lt(a, zero), hn::Set(d, -1), hn::Add(a, zero)));
+  }
+  // Where rounding is emulated, it may lose the sign of a zero result.
+  if constexpr (kOp == Op::Ceil) return hn::CopySign(hn::Ceil(a), a);
+  if constexpr (kOp == Op::Floor) return hn::CopySign(hn::Floor(a), a);
+  if constexpr (kOp == Op::Trunc) return hn::CopySign(hn::Trunc(a), a);
+  if constexpr (kOp == Op::Rint) return hn::CopySign(hn::Round(a), a);
+  if constexpr (kOp == Op::Sqrt) return hn::Sqrt(a);
+  if constexpr (kOp == Op::Rsqrt) return hn::Div(hn::Set(d, 1), hn::Sqrt(a));
+  if constexpr (kOp == Op::BitwiseInvert) return hn::Not(a);
+  if constexpr (kOp == Op::Imag) return hn::ShiftRight<32>(a);
+}
+
+template <bool kLeft, class T>
+HWY_INLINE Vec<T> shift(Vec<T> a, Vec<T> count) {
+  const Tag<T> d;
+  const Tag<hwy::MakeUnsigned<T>> du;
+  constexpr int kLast = 8 * sizeof(T) - 1;
+  const auto too_far = hn::RebindMask(d, hn::Gt(hn::BitCast(du, count), hn::Set(du, kLast)));
+  count = hn::IfThenElse(too_far, hn::Set(d, kLast), count);
+  if constexpr (!kLeft && std::is_signed_v<T>) return hn::Shr(a, count);
+  return hn::IfThenZeroElse(too_far, kLeft ? hn::Shl(a, count) : hn::Shr(a, count));
+}
+
+template <Op kOp, class T>
+HWY_INLINE Vec<T> binary(Vec<T> a, Vec<T> b) {
+  if constexpr (kOp == Op::Add) return hn::Add(a, b);
+  if constexpr (kOp == Op::Subtract) return hn::Sub(a, b);
+  if constexpr (kOp == Op::Multiply) return hn::Mul(a, b);
+  if constexpr (kOp == Op::Divide) return hn::Div(a, b);
+  if constexpr (kOp == Op::Maximum) return extreme<true>(a, b);
+  if constexpr (kOp == Op::Minimum) return extreme<false>(a, b);
+  if constexpr (kOp == Op::Equal) return as_number<T>(hn::Eq(a, b));
+  if constexpr (kOp == Op::NotEqual) return as_number<T>(hn::Not(hn::Eq(a, b)));
+  if constexpr (kOp == Op::Less) return as_number<T>(hn::Lt(a, b));
+  if constexpr (kOp == Op::LessEqual) return as_number<T>(hn::Le(a, b));
+  if constexpr (kOp == Op::BitwiseAnd) return hn::And(a, b);
+  if constexpr (kOp == Op::BitwiseOr) return hn::Or(a, b);
+  if constexpr (kOp == Op::BitwiseXor) return hn::Xor(a, b);
+  if constexpr (kOp == Op::LeftShift) return shift<true, T>(a, b);
+  if constexpr (kOp == Op::RightShift) return shift<false, T>(a, b);
+}
+
+/// The remainder with the sign of `a`, which is exact.
+template <class T>
+HWY_INLINE Vec<T> truncated_remainder(Vec<T> a, Vec<T> b) {
+  const Tag<T> d;
+  const Vec<T> ratio = hn::Trunc(hn::Div(hn::Abs(a), hn::Abs(b)));
+  // The ratio is right or one too large, as long as it has digits to spare.
+  const Vec<T> rest = hn::NegMulAdd(ratio, hn::Abs(b), hn::Abs(a));
+  const Vec<T> result = hn::CopySign(hn::MaskedAddOr(rest, hn::Lt(rest, hn::Zero(d)), rest, hn::Abs(b)), a);
+  const auto exact = hn::And(hn::Lt(ratio, hn::Set(d, HWY_NATIVE_FMA ? hwy::MantissaEnd<T>() : 0)), hn::IsFinite(b));
+  return redo_lanes(hn::Not(exact), result, a, b, [](T x, T y) { return std::fmod(x, y); });
+}
+
+template <bool kQuotient, class T>
+HWY_INLINE Vec<T> divide_floats(Vec<T> a, Vec<T> b) {
+  const Tag<T> d;
+  const Vec<T> zero = hn::Zero(d);
+  const Vec<T> rest = truncated_remainder<T>(a, b);
+  const auto wraps = hn::IsNegative(hn::IfThenElseZero(hn::Gt(hn::Abs(rest), zero), hn::Xor(rest, b)));
+  if (!kQuotient) return hn::CopySign(hn::MaskedAddOr(rest, wraps, rest, b), b);
+  const Vec<T> ratio = hn::Sub(hn::Div(hn::Sub(a, rest), b), hn::IfThenElseZero(wraps, hn::Set(d, 1)));
+  const Vec<T> low = hn::Floor(ratio);
+  const Vec<T> whole = hn::MaskedAddOr(low, hn::Gt(hn::Sub(ratio, low), hn::Set(d, 0.5)), low, hn::Set(d, 1));
+  return hn::IfThenElse(hn::Eq(b, zero), hn::Div(a, b), hn::CopySign(whole, hn::Xor(a, b)));
+}
+
+template <class T>
+HWY_INLINE Vec<T> floor_quotient(Vec<T> a, Vec<T> b) {
+  const Tag<T> d;
+  const auto by_zero = hn::Eq(b, hn::Zero(d));
+  // The one quotient that overflows is a negation, which wraps.
+  const auto negates = std::is_signed_v<T> ? hn::Eq(b, hn::Set(d, static_cast<T>(-1))) : hn::MaskFalse(d);
+  const Vec<T> divisor = hn::IfThenElse(hn::Or(by_zero, negates), hn::Set(d, 1), b);
+  Vec<T> quotient;
+  if constexpr (sizeof(T) == 4) {
+    // A float64 quotient of 32-bit integers never rounds across a whole number.
+    const Tag<double> dd;
+    const hn::Half<Tag<T>> half;
+    const auto low = hn::Floor(hn::Div(hn::PromoteLowerTo(dd, a), hn::PromoteLowerTo(dd, divisor)));
+    const auto high = hn::Floor(hn::Div(hn::PromoteUpperTo(dd, a), hn::PromoteUpperTo(dd, divisor)));
+    quotient = hn::Combine(d, hn::DemoteInRangeTo(half, high), hn::DemoteInRangeTo(half, low));
+  } else {
+    quotient = by_lanes(a, divisor, [](T x, T y) -> T { return x / y - (std::is_signed_v<T> && x % y != 0 && (x ^ y) >> 63 != 0); });
+  }
+  return hn::IfThenZeroElse(by_zero, hn::MaskedSubOr(quotient, negates, hn::Zero(d), a));
+}
+
+template <class T>
+HWY_INLINE Vec<T> integer_power(Vec<T> base, Vec<T> exponent) {
+  const Tag<T> d;
+  const Vec<T> one = hn::Set(d, 1);
+  Vec<T> result = one;
+  if constexpr (std::is_signed_v<T>) {
+    // Under a negative exponent only 1 and -1 do not truncate to 0, and its last bit is all that counts.
+    const auto negative = hn::IsNegative(exponent);
+    result = hn::IfThenZeroElse(hn::And(negative, hn::Ne(hn::Abs(base), one)), one);
+    exponent = hn::IfThenElse(negative, hn::And(exponent, one), exponent);
+  }
+  for (; !hn::AllTrue(d, hn::Eq(exponent, hn::Zero(d))); exponent = hn::ShiftRight<1>(exponent)) {
+    result = hn::IfThenElse(hn::TestBit(exponent, one), hn::Mul(result, base), result);
+    base = hn::Mul(base, base);
+  }
+  return result;
+}
+
+template <Op kOp, class T>
+HWY_INLINE Vec<T> slow_binary(Vec<T> a, Vec<T> b) {
+  if constexpr (kFloat<T>) {
+    return divide_floats<kOp == Op::FloorDivide, T>(a, b);
+  } else if constexpr (kOp == Op::Power) {
+    return integer_power<T>(a, b);
+  } else if constexpr (kOp == Op::FloorDivide) {
+    return floor_quotient<T>(a, b);
+  } else {
+    return hn::IfThenZeroElse(hn::Eq(b, hn::Zero(Tag<T>())), hn::Sub(a, hn::Mul(floor_quotient<T>(a, b), b)));
+  }
+}
+
+template <Op kOp, class T, Form kForm>
+HWY_INLINE void binary_step(State& s) {
+  const Tag<T> d;
+  constexpr bool kScalar = kForm == Form::RightScalar || kForm == Form::LeftScalar;
+  constexpr bool kSwapped = kForm == Form::LeftInMemory || kForm == Form::LeftScalar;
+  const T* operand = s.operand<T>();
+  WOOTZ_EACH(i, kRegisters) {
+    const Vec<T> own = s.get<T>(i);
+    const Vec<T> other = kForm == Form::BothInRegisters ? own : kScalar ? hn::Set(d, *operand) : hn::LoadU(d, operand + i * kLanes<T>);
+    s.set(i, kSwapped ? binary<kOp, T>(other, own) : binary<kOp, T>(own, other));
+  }
+}
+
+/// The real parts are in the registers and the imaginary ones in memory.
+HWY_INLINE void join_complex(State& s) {
+  const Tag<float> d;
+  const float* imaginary = s.operand<float>();
+  WOOTZ_EACH(done, kRegisters / 2) {
+    const int i = kRegisters / 2 - 1 - done;
+    const Register real = s.x[i];
+    const Register other = hn::LoadU(d, imaginary + i * kLanes<float>);
+    s.set(2 * i + 1, hn::InterleaveWholeUpper(d, real, other));
+    s.set(2 * i, hn::InterleaveWholeLower(d, real, other));
+  }
+}
+
+template <Op kOp, class T>
+StepCode binary_forms(Form form) {
+  constexpr bool kCommutes = kOp == Op::Add || kOp == Op::Multiply || kOp == Op::Equal || kOp == Op::NotEqual ||
+                             kOp == Op::BitwiseAnd || kOp == Op::BitwiseOr || kOp == Op::BitwiseXor;
+  switch (form) {
+    case Form::RightInMemory: return step_of<binary_step<kOp, T, Form::RightInMemory>>();
+    case Form::RightScalar: return step_of<binary_step<kOp, T, Form::RightScalar>>();
+    case Form::LeftInMemory: return step_of<binary_step<kOp, T, kCommutes ? Form::RightInMemory : Form::LeftInMemory>>();
+    case Form::LeftScalar: return step_of<binary_step<kOp, T, kCommutes ? Form::RightScalar : Form::LeftScalar>>();
+    case Form::BothInRegisters:
+      if constexpr (kOp == Op::Multiply) return step_of<binary_step<kOp, T, Form::BothInRegisters>>();
+  }
+  return nullptr;
+}
+
+template <Op kOp, class T>
+StepCode unary_form() {
+  return step_of<unrolled<T, unary<kOp, T>>>();
+}
+
+template <Op kOp, class T>
+StepCode slow_form(Form form) {
+  return form == Form::RightInMemory ? step_of<looped<T, slow_binary<kOp, T>, true>>() : nullptr;
+}
+
+template <class T>
+StepCode steps_for(Op op, Form form) {
+  // Ops that do not look at the sign share one step between signed and unsigned lanes.
+  using Signless = std::conditional_t<kFloat<T>, T, hwy::MakeSigned<T>>;
+  switch (op) {
+    case Op::Abs: return unary_form<Op::Abs, Signless>();
+    case Op::Negative: return unary_form<Op::Negative, Signless>();
+    case Op::Sign: return unary_form<Op::Sign, Signless>();
+    case Op::Add: return binary_forms<Op::Add, Signless>(form);
+    case Op::Subtract: return binary_forms<Op::Subtract, Signless>(form);
+    case Op::Multiply: return binary_forms<Op::Multiply, Signless>(form);
+    case Op::Equal: return binary_forms<Op::Equal, Signless>(form);
+    case Op::NotEqual: return binary_forms<Op::NotEqual, Signless>(form);
+    case Op::Maximum: return binary_forms<Op::Maximum, T>(form);
+    case Op::Minimum: return binary_forms<Op::Minimum, T>(form);
+    case Op::Less: return binary_forms<Op::Less, T>(form);
+    case Op::LessEqual: return binary_forms<Op::LessEqual, T>(form);
+    case Op::FloorDivide: return slow_form<Op::FloorDivide, T>(form);
+    case Op::Remainder: return slow_form<Op::Remainder, T>(form);
+    default: break;
+  }
+  if constexpr (kFloat<T>) {
+    switch (op) {
+      case Op::Ceil: return unary_form<Op::Ceil, T>();
+      case Op::Floor: return unary_form<Op::Floor, T>();
+      case Op::Trunc: return unary_form<Op::Trunc, T>();
+      case Op::Rint: return unary_form<Op::Rint, T>();
+      case Op::Sqrt: return unary_form<Op::Sqrt, T>();
+      case Op::Rsqrt: return unary_form<Op::Rsqrt, T>();
+      case Op::Divide: return binary_forms<Op::Divide, T>(form);
+      case Op::Complex: return form == Form::RightInMemory ? step_of<join_complex>() : nullptr;
+      default: return form == Form::RightInMemory ? math_step(op, dtype_of<T>()) : nullptr;
+    }
+  } else {
+    switch (op) {
+      case Op::BitwiseInvert: return unary_form<Op::BitwiseInvert, uint32_t>();
+      case Op::Imag: return unary_form<Op::Imag, uint64_t>();
+      case Op::BitwiseAnd: return binary_forms<Op::BitwiseAnd, Signless>(form);
+      case Op::BitwiseOr: return binary_forms<Op::BitwiseOr, Signless>(form);
+      case Op::BitwiseXor: return binary_forms<Op::BitwiseXor, Signless>(form);
+      case Op::LeftShift: return binary_forms<Op::LeftShift, Signless>(form);
+      case Op::RightShift: return binary_forms<Op::RightShift, T>(form);
+      default: return slow_form<Op::Power, T>(form);
+    }
+  }
+}
+
+}  // namespace
+
+StepCode choose_op_step(Op op, Dtype lane, Form form) {
+  return with_lane_type(lane, [&]<class T>(T) { return steps_for<T>(op, form); });
+}
+
+}  // namespace wootz::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace wootz::cpu {
+
+HWY_EXPORT(choose_op_step);
+StepCode op_step(Op op, Dtype lane, Form form) { return HWY_DYNAMIC_DISPATCH(choose_op_step)(op, lane, form); }
+
+}  // namespace wootz::cpu
+#endif

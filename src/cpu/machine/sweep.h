@@ -1,0 +1,96 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cpu/copy.h"
+#include "cpu/machine/step.h"
+#include "kernel/fused.h"
+
+namespace wootz::cpu {
+
+/// Where the elements of one value are, for any tile.
+struct Place {
+  enum class Home : uint8_t {
+    Buffer,   // a kernel's buffer, read with `access`
+    Counter,  // nowhere: the value is the element number of `access`
+    Scratch,  // at `offset` in the thread's scratch, with room to run over
+    Scalars,  // at `offset` among the kernel's scalars
+    Product,  // the tile of a matrix product, with room to run over
+  };
+
+  Home home;
+  Dtype dtype;
+  TileStrides strides{0, 0};
+  int64_t offset = 0;
+  Access access{};
+};
+
+/// A piece of a kernel's index space, and what its places are relative to.
+struct Tile {
+  std::span<char* const> buffers;
+  const void* scalars;
+  char* scratch;
+  /// Of the tile's first element, for each of the kernel's stride vectors.
+  const int64_t* offsets;
+  int64_t lines;
+  int64_t lanes;
+  const void* product = nullptr;
+};
+
+/// A program of the accumulator machine, with what it takes to run it over a tile. The machine
+/// sees only adjacent or repeated elements; any other layout is staged through scratch.
+class Sweep {
+ public:
+  /// Call it before the first `run` with newly acquired scratch.
+  void forget_staged(char* scratch) const;
+  void run(const Tile& tile) const;
+  /// The steps, one to a line, if the builder was asked to name them.
+  const std::string& listing() const { return listing_; }
+
+ private:
+  friend class SweepBuilder;
+
+  struct Port {
+    Place place;
+    bool output = false;
+    /// How the machine sees it, in bytes.
+    int64_t line_bytes = 0;
+    int64_t lane_bytes = 0;
+    /// If it is staged: the scratch offset of a `Staged`, which the elements follow.
+    int64_t stage = -1;
+    /// If a last, partial round must not run over: a stand-in for that round in scratch, and
+    /// where in its buffer the memory ends.
+    int64_t stand_in = -1;
+    int64_t end = 0;
+    TileCopy copy = nullptr;
+  };
+
+  /// What a stage holds, so that a tile that needs the same again can skip the copy.
+  struct Staged {
+    const char* source;
+    int64_t lines;
+    int64_t lanes;
+  };
+
+  static char* address_of(const Place& place, const Tile& tile);
+  char* stage_in(const Port& port, const Tile& tile) const;
+  void run_line(char** ports, int64_t lanes, const Tile& tile) const;
+  void run_partial(char** ports, int64_t at, int64_t count, const Tile& tile) const;
+
+  Machine machine_{};
+  /// Elements in one round of the machine.
+  int64_t width_ = 0;
+  /// A tile's lines are run as one, end to end.
+  bool packed_ = false;
+  std::vector<Step> steps_;
+  /// Port 0 is the number of the line.
+  std::vector<Port> ports_;
+  SmallVector<int> moving_, bounded_, staged_;
+  /// The port whose stores bypass the cache, and so should start on a cache line.
+  int aligned_ = 0;
+  std::string listing_;
+};
+
+}  // namespace wootz::cpu

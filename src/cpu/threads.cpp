@@ -1,0 +1,139 @@
+#include "cpu/threads.h"
+
+#include <hwy/cache_control.h>
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <chrono>
+#include <csignal>
+#include <fstream>
+#include <thread>
+
+#include "core/error.h"
+#include "core/util.h"
+
+namespace wootz::cpu {
+namespace {
+
+int allowed_cores() {
+  constexpr int kMostThreads = 1024;
+  if (const char* setting = std::getenv("WOOTZ_NUM_THREADS")) {
+    const std::string_view text = setting;
+    int count = 0;
+    if (std::from_chars(text.begin(), text.end(), count).ptr != text.end() || count < 1 || count > kMostThreads) {
+      fail("WOOTZ_NUM_THREADS must be a number from 1 to {}, got '{}'", kMostThreads, text);
+    }
+    return count;
+  }
+  cpu_set_t affinity;
+  const int64_t cores = sched_getaffinity(0, sizeof affinity, &affinity) == 0 ? CPU_COUNT(&affinity) : std::thread::hardware_concurrency();
+  int64_t quota = 0;
+  int64_t period = 0;
+  std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period;
+  return static_cast<int>(quota > 0 && period > 0 ? std::min(cores, ceil_div(quota, period)) : cores);
+}
+
+/// Spins while the next kernel is likely to be near, then sleeps until `word` is no longer `old`.
+void await_change(const std::atomic<uint32_t>& word, uint32_t old) {
+  // Longer than the gap between the kernels of a program, and than a wake-up takes.
+  constexpr auto kSpin = std::chrono::microseconds(200);
+  const auto deadline = std::chrono::steady_clock::now() + kSpin;
+  while (std::chrono::steady_clock::now() < deadline) {
+    for (int i = 0; i < 32; ++i) {
+      if (word.load(std::memory_order_acquire) != old) return;
+      hwy::Pause();
+    }
+    // With more threads than cores, this lets the one that has the work run.
+    std::this_thread::yield();
+  }
+  word.wait(old, std::memory_order_acquire);
+}
+
+/// The caller works too and waits only for tasks that were claimed, never for a worker to wake.
+class Pool {
+ public:
+  explicit Pool(int workers) {
+    // Signals are for the program's own threads.
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    for (int i = 0; i < workers; ++i) {
+      std::thread worker([this] { serve(); });
+      pthread_setname_np(worker.native_handle(), fmt::format("wootz-cpu-{}", i + 1).c_str());
+      worker.detach();
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  }
+
+  void run(int64_t count, void (*task)(const void*, int64_t), const void* context) {
+    task_ = task;
+    context_ = context;
+    count_ = count;
+    failed_ = false;
+    unfinished_ = count;
+    const uint32_t finished_before = jobs_finished_;
+    unclaimed_ = count;
+    ++jobs_started_;
+    jobs_started_.notify_all();
+    work();
+    await_change(jobs_finished_, finished_before);
+    if (failed_) std::rethrow_exception(std::exchange(error_, nullptr));
+  }
+
+ private:
+  [[noreturn]] void serve() {
+    for (;;) {
+      const uint32_t seen = jobs_started_;
+      work();
+      await_change(jobs_started_, seen);
+    }
+  }
+
+  void work() {
+    // A job's fields are read only after a claim, which keeps that job from finishing.
+    for (int64_t left = unclaimed_; left > 0; left = unclaimed_) {
+      if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
+      try {
+        if (!failed_) task_(context_, count_ - left);
+      } catch (...) {
+        if (!failed_.exchange(true)) error_ = std::current_exception();
+      }
+      if (--unfinished_ == 0) {
+        ++jobs_finished_;
+        jobs_finished_.notify_one();
+      }
+    }
+  }
+
+  void (*task_)(const void*, int64_t) = nullptr;
+  const void* context_ = nullptr;
+  int64_t count_ = 0;
+  std::exception_ptr error_;
+  std::atomic<bool> failed_ = false;
+  std::atomic<int64_t> unclaimed_ = 0;
+  std::atomic<int64_t> unfinished_ = 0;
+  alignas(64) std::atomic<uint32_t> jobs_started_ = 0;
+  alignas(64) std::atomic<uint32_t> jobs_finished_ = 0;
+};
+
+// Never destroyed, since its threads never end. A forked child has none of them, and starts anew.
+Pool* pool = nullptr;
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { pool = nullptr; });
+
+}  // namespace
+
+int thread_count() {
+  static const int count = allowed_cores();
+  return count;
+}
+
+void run_on_pool(int64_t count, void (*task)(const void*, int64_t), const void* context) {
+  if (count == 0) return;
+  if (pool == nullptr) pool = new Pool(thread_count() - 1);
+  pool->run(count, task, context);
+}
+
+}  // namespace wootz::cpu

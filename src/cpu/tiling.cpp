@@ -1,0 +1,128 @@
+#include "cpu/tiling.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "core/util.h"
+
+namespace wootz::cpu {
+namespace {
+
+// Tiles that are staged, or swept more than once, should stay in L1.
+constexpr int64_t kStagedElements = 4096;
+// Other tiles are only as large as it takes to hide the cost of starting one.
+constexpr int64_t kDirectElements = 16384;
+// A row that is kept between passes should stay in L2.
+constexpr int64_t kLongestKeptRow = 32768;
+// A transposed tile reads runs of this many elements.
+constexpr int64_t kTransposedRun = 32;
+// A float32 lane adds up about this many values before they go to a double.
+constexpr int64_t kLongestRun = 128;
+// The cost, in additions, of a task that is worth handing to another thread.
+constexpr int64_t kTaskWork = 1 << 18;
+// Splitting rows stops when there are this many units, enough for any machine.
+constexpr int64_t kEnoughUnits = 256;
+
+/// Calls `visit` with the strides of each load and store.
+template <class Visit>
+void each_access(const FusedKernel& kernel, Visit visit) {
+  for (const Instruction& each : kernel.code) {
+    if (each.access.strides >= 0) visit(kernel.strides_of(each.access));
+  }
+  for (const Store& store : kernel.stores) visit(kernel.strides_of(store.access));
+}
+
+/// The outer axis along which some access that is scattered along the row is adjacent, else the last.
+size_t row_axis_of_map(const FusedKernel& kernel) {
+  size_t chosen = kernel.outer_rank - 1;
+  each_access(kernel, [&](const Strides& strides) {
+    const auto* adjacent = std::find(strides.begin(), strides.begin() + kernel.outer_rank, 1);
+    if (std::abs(strides.back()) > 1 && adjacent != strides.begin() + kernel.outer_rank) chosen = adjacent - strides.begin();
+  });
+  return chosen;
+}
+
+/// The outer axis along which the main load's rows are nearest each other, unless it is too short.
+size_t row_axis_of_reduction(const FusedKernel& kernel, int64_t width) {
+  const Instruction* load = kernel.main_load();
+  const auto rank = [&](size_t axis) {
+    const int64_t stride = load != nullptr ? std::abs(kernel.strides_of(load->access)[axis]) : 0;
+    const bool too_short = kernel.shape[axis] < width / 8 && kernel.shape.back() < width;
+    return std::tuple(too_short, stride == 0, stride);
+  };
+  size_t best = kernel.outer_rank - 1;
+  for (size_t axis = best; axis-- > 0;) best = rank(axis) < rank(best) ? axis : best;
+  return best;
+}
+
+int64_t work_per_element(const FusedKernel& kernel) {
+  // A load or a store costs about as much as this many additions.
+  constexpr int64_t kMoveWork = 2;
+  int64_t work = kMoveWork * static_cast<int64_t>(kernel.stores.size());
+  for (const Instruction& each : kernel.code) {
+    work += each.kind == Instruction::Kind::Apply ? info(each.op).cost : each.kind == Instruction::Kind::Scalar ? 0 : kMoveWork;
+  }
+  return work;
+}
+
+}  // namespace
+
+Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
+  const bool map = kernel.is_map();
+  if (kernel.shape.empty()) kernel.insert_axis(0);
+  if (map) kernel.outer_rank = kernel.shape.size() - 1;
+  if (kernel.outer_rank == 0) kernel.insert_axis(kernel.outer_rank++);
+  const size_t row_axis = kernel.outer_rank - 1;
+  kernel.move_axis(map ? row_axis_of_map(kernel) : row_axis_of_reduction(kernel, width), row_axis);
+  const int64_t rows = kernel.shape[row_axis];
+  const int64_t length = kernel.shape.back();
+
+  Tiling tiling{};
+  const Instruction* load = kernel.main_load();
+  const bool columns = load != nullptr && kernel.strides_of(load->access)[row_axis] == 1 && kernel.strides_of(load->access).back() != 1;
+  tiling.across = !map && ((length < width * 3 / 4 && rows > length) || (columns && rows >= width / 2));
+  const size_t lane_axis = tiling.across ? row_axis : kernel.shape.size() - 1;
+  const size_t line_axis = tiling.across ? kernel.shape.size() - 1 : row_axis;
+  bool staged = false;
+  bool transposed = false;
+  each_access(kernel, [&](const Strides& strides) {
+    const bool scattered = strides[lane_axis] != 0 && strides[lane_axis] != 1;
+    staged = staged || scattered;
+    transposed = transposed || (scattered && strides[line_axis] == 1);
+  });
+  staged = staged || std::ranges::any_of(kernel.code, [](const Instruction& each) { return each.kind == Instruction::Kind::Index; });
+
+  const auto rounds_that_fit = [&](int64_t others) { return std::max(kStagedElements / others / width, int64_t{1}) * width; };
+  if (tiling.across) {
+    tiling.length = std::min(length, one_pass ? kLongestRun : 2 * kLongestRun);
+    tiling.rows = std::min(rows, staged || !one_pass ? rounds_that_fit(tiling.length) : kStagedElements);
+  } else if (map && rows > 1 && length < 2 * width && length % width != 0) {
+    tiling.packed = true;
+    tiling.length = length;
+    tiling.rows = std::min(rows, std::max(kStagedElements / length / 16, int64_t{2}) * 16);
+  } else if (transposed && one_pass) {
+    tiling.rows = std::min(rows, kTransposedRun);
+    tiling.length = std::min(length, rounds_that_fit(tiling.rows));
+  } else {
+    const int64_t elements = staged || !one_pass ? kStagedElements : kDirectElements;
+    tiling.length = std::min(length, one_pass ? std::min(elements, kLongestRun * width) : kLongestKeptRow);
+    tiling.rows = std::clamp(elements / tiling.length, int64_t{1}, rows);
+  }
+
+  const int64_t row_length = element_count(kernel.inner_shape());
+  tiling.chunks = row_length / length * ceil_div(length, tiling.length);
+  tiling.row_tiles = element_count(kernel.outer_shape()) / rows * ceil_div(rows, tiling.rows);
+  const int64_t tiles_per_task = ceil_div(kTaskWork, tiling.rows * tiling.length * work_per_element(kernel));
+  if (map) {
+    tiling.splits = tiling.chunks;
+  } else if (one_pass) {
+    // Each split leaves a total for every row, which must be little beside what it read.
+    const int64_t fewest_chunks = std::max(tiles_per_task, ceil_div(4 * kLongestRun, tiling.length));
+    tiling.splits = std::clamp(tiling.chunks / fewest_chunks, int64_t{1}, ceil_div(kEnoughUnits, tiling.row_tiles));
+  }
+  // Long tasks give the prefetchers long runs.
+  tiling.units_per_task = std::max(ceil_div(tiles_per_task, ceil_div(tiling.chunks, tiling.splits)), tiling.row_tiles * tiling.splits / kEnoughUnits);
+  return tiling;
+}
+
+}  // namespace wootz::cpu

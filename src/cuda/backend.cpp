@@ -1,0 +1,204 @@
+#include "cuda/backend.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/error.h"
+#include "cuda/compiler.h"
+#include "cuda/gpu.h"
+#include "cuda/library_product.h"
+#include "cuda/recipe.h"
+
+namespace wootz::cuda {
+namespace {
+
+std::vector<Recipe> recipes_for(std::span<const Kernel* const> kernels, const Target& target) {
+  std::vector<Recipe> recipes;
+  recipes.reserve(kernels.size());
+  for (const Kernel* kernel : kernels) recipes.push_back(std::visit([&](const auto& each) { return make_recipe(each, target); }, *kernel));
+  return recipes;
+}
+
+using Functions = std::unordered_map<std::string, CUfunction>;
+
+/// One launch for each source that is not among `known`.
+std::vector<const Launch*> new_launches(const std::vector<Recipe>& recipes, const Functions& known) {
+  std::unordered_map<std::string_view, const Launch*> by_source;
+  std::vector<const Launch*> launches;
+  for (const Recipe& recipe : recipes) {
+    for (const Launch& launch : recipe.launches) {
+      if (!known.contains(launch.source) && by_source.emplace(launch.source, &launch).second) launches.push_back(&launch);
+    }
+  }
+  return launches;
+}
+
+std::vector<std::string> compile_launches(const std::vector<const Launch*>& launches, const Target& target) {
+  std::vector<std::string> sources;
+  sources.reserve(launches.size());
+  for (const Launch* launch : launches) sources.push_back(launch->source);
+  return compile(sources, target.architecture);
+}
+
+class GpuKernel final : public Executable {
+ public:
+  GpuKernel(Recipe recipe, const Functions& functions) : recipe_(std::move(recipe)) {
+    if (recipe_.product) product_ = prepare_product(*recipe_.product);
+    for (Launch& launch : recipe_.launches) functions_.push_back(functions.at(std::exchange(launch.source, {})));
+  }
+
+  size_t workspace_bytes() const override { return recipe_.workspace_bytes; }
+
+  std::shared_ptr<const Fence> launch(const Arguments& arguments) const override {
+    // The most that a kernel's parameters may take.
+    constexpr size_t kParameterBytes = 32764;
+    Gpu& gpu = Gpu::current();
+    if (product_ != nullptr) product_->launch(arguments);
+    const std::shared_ptr<IndexCheck> verdict = recipe_.checks.empty() ? nullptr : gpu.new_check(recipe_.checks);
+    for (size_t i = 0; i < functions_.size(); ++i) {
+      const Launch& each = recipe_.launches[i];
+      alignas(128) char bytes[kParameterBytes];
+      each.fields.fill(bytes, arguments, gpu.counters, verdict != nullptr ? verdict->fault() : nullptr);
+      void* parameters[] = {bytes};
+      check(driver().cuLaunchKernel(functions_[i], each.blocks, 1, 1, each.threads, 1, 1, each.shared_bytes, gpu.stream, parameters, nullptr), "launch a kernel");
+    }
+    if (verdict != nullptr) verdict->place();
+    return verdict;
+  }
+
+ private:
+  Recipe recipe_;
+  std::unique_ptr<Executable> product_;
+  std::vector<CUfunction> functions_;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  DeviceInfo info() const override {
+    const Gpu& gpu = Gpu::current();
+    std::array<char, 256> name{}, bus{};
+    CUuuid uuid{};
+    check(driver().cuDeviceGetName(name.data(), name.size(), gpu.device), "describe the GPU");
+    check(driver().cuDeviceGetPCIBusId(bus.data(), bus.size(), gpu.device), "describe the GPU");
+    check(driver().cuDeviceGetUuid(&uuid, gpu.device), "describe the GPU");
+    const auto hex = [&](size_t first, size_t count) {
+      return fmt::format("{:02x}", fmt::join(std::span(reinterpret_cast<const uint8_t*>(uuid.bytes) + first, count), ""));
+    };
+    return {{"device_name", name.data()},
+            {"architecture", gpu.target.architecture},
+            {"uuid", fmt::format("GPU-{}-{}-{}-{}-{}", hex(0, 4), hex(4, 2), hex(6, 2), hex(8, 2), hex(10, 6))},
+            {"pci_bus_id", bus.data()},
+            {"compute_capability_major", gpu.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)},
+            {"compute_capability_minor", gpu.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)},
+            {"free_memory", static_cast<int64_t>(free_and_total().first)},
+            {"total_memory", static_cast<int64_t>(total_memory())}};
+  }
+
+  size_t total_memory() const override { return free_and_total().second; }
+
+  void* allocate(size_t bytes) override {
+    const Gpu& gpu = Gpu::current();
+    CUdeviceptr pointer = 0;
+    const CUresult status = driver().cuMemAllocAsync(&pointer, bytes, gpu.stream);
+    if (status == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
+    check(status, "allocate memory");
+    return reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  void release(void* pointer, size_t /*bytes*/) override {
+    if (!Gpu::lost_in_fork()) driver().cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(pointer), Gpu::current().stream);
+  }
+
+  std::vector<std::unique_ptr<Executable>> prepare(std::span<const Kernel* const> kernels) override {
+    const Target& target = Gpu::current().target;
+    std::vector<Recipe> recipes = recipes_for(kernels, target);
+    const std::vector<const Launch*> missing = new_launches(recipes, functions_);
+    const std::vector<std::string> codes = missing.empty() ? std::vector<std::string>() : compile_launches(missing, target);
+    for (size_t i = 0; i < missing.size(); ++i) functions_[missing[i]->source] = load(*missing[i], codes[i]);
+    std::vector<std::unique_ptr<Executable>> made;
+    made.reserve(recipes.size());
+    for (Recipe& recipe : recipes) made.push_back(std::make_unique<GpuKernel>(std::move(recipe), functions_));
+    return made;
+  }
+
+  std::string source(const Kernel& kernel) override {
+    const Recipe recipe = recipes_for(std::array{&kernel}, Gpu::current().target)[0];
+    std::string text = recipe.product ? "// cuBLASLt makes the product.\n" : "";
+    for (const Launch& launch : recipe.launches) text += fmt::format("// {} blocks of {} threads\n{}", launch.blocks, launch.threads, launch.source);
+    return text;
+  }
+
+  std::shared_ptr<Marker> new_marker() override { return Gpu::current().new_marker(); }
+
+  void synchronize() override {
+    if (Gpu::lost_in_fork()) return;
+    Gpu::current();
+    // At exit, arrays may die after the driver has shut down, and with it all work.
+    if (const CUresult status = driver().cuCtxSynchronize(); status != CUDA_ERROR_DEINITIALIZED) check(status, "finish its work");
+  }
+
+  void upload(void* device, const void* host, size_t bytes) override {
+    check(driver().cuMemcpyHtoDAsync(reinterpret_cast<CUdeviceptr>(device), host, bytes, Gpu::current().stream), "copy to the GPU");
+  }
+
+  void download(void* host, const void* device, size_t bytes) override {
+    CUstream stream = Gpu::current().download_stream;
+    check(driver().cuMemcpyDtoHAsync(host, reinterpret_cast<CUdeviceptr>(device), bytes, stream), "copy from the GPU");
+    check(driver().cuStreamSynchronize(stream), "copy from the GPU");
+  }
+
+ private:
+  static std::pair<size_t, size_t> free_and_total() {
+    Gpu::current();
+    std::pair<size_t, size_t> bytes;
+    check(driver().cuMemGetInfo(&bytes.first, &bytes.second), "describe the GPU");
+    return bytes;
+  }
+
+  static CUfunction load(const Launch& launch, const std::string& code) {
+    CUmodule module = nullptr;
+    CUfunction function = nullptr;
+    check(driver().cuModuleLoadData(&module, code.data()), "load a kernel");
+    check(driver().cuModuleGetFunction(&function, module, launch.name.c_str()), "find a kernel");
+    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared_bytes), "reserve shared memory");
+    return function;
+  }
+
+  /// By source.
+  Functions functions_;
+};
+
+/// Why there is no GPU; empty if there is one.
+const std::string& what_is_missing() {
+  static const std::string reason = []() -> std::string {
+    try {
+      Gpu::current();
+      return "";
+    } catch (const std::exception& error) {
+      return error.what();
+    }
+  }();
+  return reason;
+}
+
+}  // namespace
+
+bool is_available() { return what_is_missing().empty(); }
+
+Backend& backend() {
+  if (!is_available()) fail("{}", what_is_missing());
+  static auto* const instance = new CudaBackend;
+  return *instance;
+}
+
+size_t precompile(std::span<const Kernel* const> kernels, std::string_view architecture) {
+  // No source depends on the number of multiprocessors, only launches do.
+  constexpr int64_t kAnyMultiprocessors = 128;
+  const Target target{std::string(architecture), kAnyMultiprocessors};
+  const std::vector<Recipe> recipes = recipes_for(kernels, target);
+  return compile_launches(new_launches(recipes, {}), target).size();
+}
+
+}  // namespace wootz::cuda

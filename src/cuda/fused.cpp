@@ -1,0 +1,263 @@
+// Generates the source of maps, reductions and row kernels.
+
+#include <algorithm>
+
+#include "core/util.h"
+#include "cuda/geometry.h"
+#include "cuda/writer.h"
+
+namespace wootz::cuda {
+namespace {
+
+using Kind = Instruction::Kind;
+
+std::string strides_name(size_t strides) { return fmt::format("stride{}", strides); }
+
+/// Every fused kernel but a transposing map. A map is the case of one pass with no reductions.
+class RowWriter {
+ public:
+  explicit RowWriter(FusedKernel kernel)
+      : kernel_(std::move(kernel)), geometry_(choose_rows(kernel_)), passes_(kernel_), work_(passes_.work(kernel_, geometry_.one_round)),
+        length_(element_count(kernel_.inner_shape())), out_(needs_wide_index(kernel_.shape, kernel_.strides)),
+        runs_{kernel_, out_, geometry_.vector, length_ % geometry_.vector != 0} {}
+
+  Recipe write() && {
+    declare_operands(kernel_, out_.fields);
+    out_.line("void run() const {{");
+    find_row();
+    for (size_t i = 0; geometry_.one_round && i < kernel_.code.size(); ++i) {
+      if (!passes_.per_row[i]) runs_.declare(static_cast<int>(i), geometry_.packs);
+    }
+    for (int pass = 0; pass < passes_.count; ++pass) {
+      row_values(pass);
+      sweep(pass);
+      join(pass);
+    }
+    row_values(passes_.count);
+    for (size_t i = 0; i < kernel_.stores.size(); ++i) {
+      const Store& store = kernel_.stores[i];
+      if (passes_.store_pass[i] < 0) out_.line("if (live && lane == 0) out{}[row{}] = {};", i, store.access.strides, name(store.value));
+    }
+    out_.line("}}");
+
+    const std::string entry = passes_.reductions == 0 ? "wootz_map" : passes_.splittable() ? "wootz_reduce" : "wootz_row";
+    const std::string headers = fmt::format("#include \"elementwise.cuh\"\n{}", passes_.reductions > 0 ? "#include \"reduce.cuh\"\n" : "");
+    std::string source = out_.fields.source(headers, out_.text, entry, fmt::to_string(geometry_.threads()));
+    return {.launches = {{entry, std::move(source), std::move(out_.fields), geometry_.blocks(), geometry_.threads()}}, .workspace_bytes = workspace_bytes_};
+  }
+
+ private:
+  std::string name(int value) const { return passes_.per_row[value] ? fmt::format("v{}", value) : Runs::element(value); }
+  ValueName namer() const {
+    return [this](int value) { return name(value); };
+  }
+  /// A map is always written as if it were split, so that its source does not depend on its size.
+  bool splits() const { return geometry_.splits > 1 || (passes_.reductions == 0 && geometry_.one_round); }
+  bool reduces_in(size_t value, int pass) const { return kernel_.code[value].kind == Kind::Reduce && passes_.known[value] == pass + 1; }
+
+  void find_row() {
+    const RowGeometry& g = geometry_;
+    const int64_t rows = element_count(kernel_.outer_shape());
+    out_.line("const int lane = threadIdx.x {};", g.across ? fmt::format("/ {}", g.rows) : fmt::format("% {}", g.lanes));
+    out_.line("const int slot = threadIdx.x {};", g.across ? fmt::format("% {}", g.rows) : fmt::format("/ {}", g.lanes));
+    // Blocks that run together should read memory that lies together.
+    if (!splits()) {
+      out_.line("const Index tile = blockIdx.x, split = 0;");
+    } else if (kernel_.outer_rank == 0) {
+      out_.line("const Index tile = 0, split = blockIdx.x;");
+    } else {
+      out_.line("Index {} = blockIdx.x;", g.across ? "split" : "tile");
+      out_.line("const Index {} = {}.take_from({});", g.across ? "tile" : "split", out_.fields.divisor("blocks_together", g.across ? g.row_tiles : g.splits),
+                g.across ? "split" : "tile");
+    }
+    out_.line("const bool live = tile * {} + slot < {};", g.rows, out_.index("rows", rows));
+    out_.unravel(fmt::format("live ? tile * {} + slot : 0", g.rows), kernel_.shape, 0, kernel_.outer_rank);
+    for (size_t i = 0; i < kernel_.strides.size(); ++i) {
+      out_.line("const Index row{} = {};", i, out_.offset(strides_name(i), kernel_.strides[i], 0, kernel_.outer_rank));
+    }
+    out_.line("const Index begin = split * {};", out_.index("split_length", g.split_length));
+    out_.line("const Index end = live ? op::minimum(begin + split_length, {}) : 0;", out_.index("length", length_));
+  }
+
+  /// The values of the whole row that become known before `pass`.
+  void row_values(int pass) {
+    for (size_t i = 0; i < kernel_.code.size(); ++i) {
+      const Instruction& each = kernel_.code[i];
+      if (!passes_.per_row[i] || passes_.known[i] != pass) continue;
+      const std::string value = each.kind == Kind::Apply    ? applied(each, namer())
+                                : each.kind == Kind::Reduce ? fmt::format("total{}.result()", i)
+                                : each.kind == Kind::Scalar ? fmt::format("in{}", i)
+                                                            : fmt::format("in{}[row{}]", i, each.access.strides);
+      out_.line("const {} v{} = {};", type_name(each.dtype), i, value);
+    }
+  }
+
+  std::string reducer_type(size_t value) const {
+    const Instruction& each = kernel_.code[value];
+    return fmt::format("reducer::{}<{}>", name_of(each.reducer), type_name(kernel_.code[each.args[0]].dtype));
+  }
+
+  /// Opens the loop over a thread's runs in one round.
+  void each_run() {
+    out_.unrolled("k", geometry_.packs);
+    out_.line("const Index position = first + k * {}, left = end - position;", geometry_.lanes * geometry_.vector);
+    out_.unravel("position", kernel_.shape, kernel_.outer_rank, kernel_.shape.size());
+    for (size_t i = 0; i < kernel_.strides.size(); ++i) {
+      out_.line("const Index at{0} = row{0} + {1};", i, out_.offset(strides_name(i), kernel_.strides[i], kernel_.outer_rank, kernel_.shape.size()));
+    }
+  }
+
+  void sweep(int pass) {
+    const std::vector<bool>& work = work_[pass];
+    const int size = static_cast<int>(kernel_.code.size());
+    for (int i = 0; i < size; ++i) {
+      if (reduces_in(i, pass)) out_.line("{} total{};", reducer_type(i), i);
+    }
+    if (geometry_.one_round) {
+      out_.line("{{");
+      out_.line("const Index first = begin + lane * {};", geometry_.vector);
+    } else {
+      out_.line("#pragma unroll 1");
+      out_.line("for (Index first = begin + lane * {}; first < end; first += {}) {{", geometry_.vector, geometry_.round());
+    }
+    for (int i = 0; i < size; ++i) {
+      if (work[i] && !geometry_.one_round) runs_.declare(i, geometry_.packs);
+      // Each round is summed by itself first, which keeps a long sum accurate.
+      if (reduces_in(i, pass) && kernel_.code[i].reducer == Reducer::Sum) out_.line("{} part{};", reducer_type(i), i);
+    }
+    // All of a round's loads are in flight before the first is used, or anything is stored.
+    each_run();
+    for (int i = 0; i < size; ++i) {
+      if (work[i] && kernel_.code[i].kind != Kind::Apply) runs_.load(i);
+    }
+    out_.line("}}");
+
+    each_run();
+    out_.line("if (left <= 0) continue;");
+    out_.unrolled("j", geometry_.vector);
+    for (int i = 0; i < size; ++i) {
+      const Instruction& each = kernel_.code[i];
+      if (work[i] && each.kind == Kind::Apply) out_.line("{} = {};", name(i), applied(each, namer()));
+    }
+    for (int i = 0; i < size; ++i) {
+      if (!reduces_in(i, pass)) continue;
+      out_.line("{}{}{}.take({}, position + j);", runs_.ragged ? "if (j < left) " : "", kernel_.code[i].reducer == Reducer::Sum ? "part" : "total", i,
+                name(kernel_.code[i].args[0]));
+    }
+    out_.line("}}");
+    for (size_t i = 0; i < kernel_.stores.size(); ++i) {
+      if (passes_.store_pass[i] == pass) runs_.store(i, namer());
+    }
+    out_.line("}}");
+    for (int i = 0; i < size; ++i) {
+      if (reduces_in(i, pass) && kernel_.code[i].reducer == Reducer::Sum) out_.line("total{0}.join(part{0});", i);
+    }
+    out_.line("}}");
+  }
+
+  /// Joins the totals of a row's threads, and then of its blocks in the one that finishes last.
+  void join(int pass) {
+    // The largest total: a 64-bit value with a 64-bit position.
+    constexpr int64_t kTotalBytes = 16;
+    const std::string team = fmt::format("Team<{}, {}, {}>{{lane, slot}}", geometry_.lanes, geometry_.rows, geometry_.across);
+    std::vector<size_t> totals;
+    for (size_t i = 0; i < kernel_.code.size(); ++i) {
+      if (reduces_in(i, pass)) totals.push_back(i);
+    }
+    for (const size_t i : totals) out_.line("{}.join(total{});", team, i);
+    if (geometry_.splits == 1 || totals.empty()) return;
+    out_.index("splits", geometry_.splits);
+    for (const size_t i : totals) {
+      out_.fields.pointer(fmt::format("parts{}", i), reducer_type(i), Fields::Late::Workspace, 0, workspace_bytes_);
+      workspace_bytes_ += geometry_.blocks() * geometry_.rows * kTotalBytes;
+      out_.line("{0}.leave(total{1}, parts{1} + tile * splits * {2}, split);", team, i, geometry_.rows);
+    }
+    out_.line("if (!is_last_block({} + tile, splits)) return;", out_.fields.pointer("arrivals", "u32", Fields::Late::Counters));
+    for (const size_t i : totals) out_.line("{0}.collect(total{1}, parts{1} + tile * splits * {2}, splits);", team, i, geometry_.rows);
+  }
+
+  FusedKernel kernel_;
+  RowGeometry geometry_;
+  Passes passes_;
+  std::vector<std::vector<bool>> work_;
+  int64_t length_;
+  Writer out_;
+  Runs runs_;
+  int64_t workspace_bytes_ = 0;
+};
+
+/// A map over square tiles of its last two axes. The loads that run along the last axis but one
+/// go through shared memory, so that both they and the stores are coalesced.
+Recipe write_transpose(const FusedKernel& kernel) {
+  constexpr int kThreads = 256;
+  constexpr int64_t kSharedBytes = 40 << 10;
+  constexpr size_t kShortBody = 8;
+  const size_t down = kernel.shape.size() - 2;
+  const size_t along = down + 1;
+  const int size = static_cast<int>(kernel.code.size());
+  const int side = kernel.code.size() <= kShortBody && std::min(kernel.shape[down], kernel.shape[along]) >= 64 ? 64 : 32;
+  const int rounds = side * side / kThreads;
+  Shape tiles = kernel.shape;
+  for (const size_t axis : {down, along}) tiles[axis] = ceil_div(tiles[axis], side);
+
+  Writer out(needs_wide_index(kernel.shape, kernel.strides));
+  declare_operands(kernel, out.fields);
+  out.line("void run() const {{");
+  out.unravel("blockIdx.x", tiles, 0, tiles.size());
+  out.line("const Index top = i{} * {}, side = i{} * {};", down, side, along, side);
+  out.line("const int x = threadIdx.x % {0}, y0 = threadIdx.x / {0};", side);
+  const auto each_element = [&](bool turned) {
+    out.unrolled("k", rounds);
+    out.line("const int y = y0 + k * {};", kThreads / side);
+    out.line("const Index i{} = top + {}, i{} = side + {};", down, turned ? 'x' : 'y', along, turned ? 'y' : 'x');
+    out.line("const bool inside = i{} < {} && i{} < {};", down, out.index("height", kernel.shape[down]), along, out.index("width", kernel.shape[along]));
+  };
+  const auto at = [&](const Access& access) { return out.offset(strides_name(access.strides), kernel.strides_of(access), 0, kernel.shape.size()); };
+
+  std::vector<bool> staged(size, false);
+  int64_t shared_bytes = 0;
+  for (int i = 0; i < size; ++i) {
+    const Instruction& each = kernel.code[i];
+    if (each.access.strides < 0) continue;
+    const Strides& strides = kernel.strides_of(each.access);
+    const int64_t bytes = int64_t{side} * (side + 1) * static_cast<int64_t>(size_of(each.dtype));
+    staged[i] = each.kind == Kind::Load && strides[down] == 1 && strides[along] != 0 && shared_bytes + bytes <= kSharedBytes;
+    shared_bytes += staged[i] ? bytes : 0;
+    out.line("{} loaded{}[{}];", type_name(each.dtype), i, rounds);
+    each_element(staged[i]);
+    out.line("loaded{0}[k] = inside ? in{0}[{1}] : {2}{{}};", i, at(each.access), type_name(each.dtype));
+    out.line("}}");
+  }
+  for (int i = 0; i < size; ++i) {
+    if (!staged[i]) continue;
+    out.line("__shared__ {} turned{}[{}][{}];", type_name(kernel.code[i].dtype), i, side, side + 1);
+    each_element(true);
+    out.line("turned{0}[y][x] = loaded{0}[k];", i);
+    out.line("}}");
+  }
+  out.line("__syncthreads();");
+  each_element(false);
+  const ValueName name = [](int value) { return fmt::format("v{}", value); };
+  for (int i = 0; i < size; ++i) {
+    const Instruction& each = kernel.code[i];
+    const std::string value = each.kind == Kind::Apply    ? applied(each, name)
+                              : each.kind == Kind::Scalar ? fmt::format("in{}", i)
+                              : staged[i]                 ? fmt::format("turned{}[x][y]", i)
+                                                          : fmt::format("loaded{}[k]", i);
+    out.line("const {} v{} = {};", type_name(each.dtype), i, value);
+  }
+  for (size_t i = 0; i < kernel.stores.size(); ++i) out.line("if (inside) out{}[{}] = v{};", i, at(kernel.stores[i].access), kernel.stores[i].value);
+  out.line("}}");
+  out.line("}}");
+  std::string source = out.fields.source("#include \"elementwise.cuh\"\n", out.text, "wootz_transpose", fmt::to_string(kThreads));
+  return {.launches = {{"wootz_transpose", std::move(source), std::move(out.fields), element_count(tiles), kThreads}}};
+}
+
+}  // namespace
+
+Recipe make_recipe(const FusedKernel& kernel, const Target& /*target*/) {
+  FusedKernel arranged = kernel;
+  return arrange_transpose(arranged) ? write_transpose(arranged) : RowWriter(std::move(arranged)).write();
+}
+
+}  // namespace wootz::cuda

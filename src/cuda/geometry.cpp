@@ -1,0 +1,169 @@
+#include "cuda/geometry.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "core/buffer.h"
+#include "core/util.h"
+#include "cuda/target.h"
+
+namespace wootz::cuda {
+namespace {
+
+using Kind = Instruction::Kind;
+
+static int tune(const char* name, int value) { const char* s = std::getenv(name); return s ? std::atoi(s) : value; }  // TUNE
+
+#define kBlock tune("T_BLOCK", 256)
+constexpr int kLargestBlock = 1024;
+// Enough blocks to fill the largest GPU several times over, so that the last wave costs little.
+#define kEnoughBlocks int64_t(tune("T_ENOUGH", 4096))
+
+int power_of_two(int64_t at_least, int most) { return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::min<int64_t>(at_least, most)))); }
+
+/// The load that moves along rows and reads the most; null if there is none.
+const Strides* main_strides(const FusedKernel& kernel) {
+  const Strides* best = nullptr;
+  for (const Instruction& each : kernel.code) {
+    if (each.kind != Kind::Load || !kernel.varies_in_row(each.access)) continue;
+    const Strides& strides = kernel.strides_of(each.access);
+    if (best == nullptr || distinct_elements(kernel.shape, strides) > distinct_elements(kernel.shape, *best)) best = &strides;
+  }
+  return best;
+}
+
+/// How many elements a thread should have in hand: enough loads in flight to cover the latency of
+/// memory, but not so many copies of a long body that it is slow to compile.
+int elements_per_thread(const FusedKernel& kernel, int most) {
+  constexpr int64_t kMostUnrolledWork = 400;
+  const Passes passes(kernel);
+  int64_t work = 1;
+  for (size_t i = 0; i < kernel.code.size(); ++i) {
+    if (!passes.per_row[i]) work += kernel.code[i].kind == Kind::Apply ? info(kernel.code[i].op).cost : 4;
+  }
+  return static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(kMostUnrolledWork / work, 1, most))));
+}
+
+RowGeometry for_map(const FusedKernel& kernel, int64_t rows, int64_t length) {
+  // A small map is over sooner with an element for each thread, and a long body compiles sooner.
+  constexpr int64_t kSmall = 1 << 15;
+  constexpr size_t kLongBody = 96;
+  RowGeometry geometry{.one_round = true};
+  if (rows * length > kSmall && kernel.code.size() <= kLongBody) {
+    geometry.vector = vector_width(kernel, 16);
+    geometry.packs = geometry.vector == 1 ? std::max(elements_per_thread(kernel, tune("T_SCALAR", 8)), 4) : tune("T_PACKS", 1);
+    geometry.packs = power_of_two(ceil_div(length, geometry.vector), geometry.packs);
+  }
+  // Rows that are neighbours share a block, and so a stencil's loads share its cache.
+  geometry.lanes = rows == 1 ? kBlock : power_of_two(ceil_div(length, geometry.round()), geometry.vector == 1 ? tune("T_MAPLANES", 64) : kBlock);
+  geometry.rows = kBlock / geometry.lanes;
+  return geometry;
+}
+
+RowGeometry across_rows(const FusedKernel& kernel, int64_t rows, int64_t length) {
+  constexpr int64_t kShortRow = 16, kManyRows = 1 << 16, kLongRow = 1024;
+  RowGeometry geometry{.packs = power_of_two(length, elements_per_thread(kernel, tune("T_COLPACKS", 16))), .across = true};
+  const bool thread_per_row = length <= kShortRow || (rows >= kManyRows && length <= kLongRow);
+  geometry.rows = thread_per_row ? kBlock : power_of_two(rows, tune("T_COLROWS", 64));
+  geometry.lanes = kBlock / geometry.rows;
+  return geometry;
+}
+
+RowGeometry along_rows(const FusedKernel& kernel, int64_t length, bool one_pass) {
+  RowGeometry geometry{.vector = vector_width(kernel, 8)};
+  const int elements = elements_per_thread(kernel, one_pass ? tune("T_RED", 16) : tune("T_ROW", 8));
+  geometry.packs = power_of_two(ceil_div(length, geometry.vector), std::clamp(elements / geometry.vector, 1, 8));
+  geometry.lanes = power_of_two(ceil_div(length, geometry.round()), one_pass ? kBlock : kLargestBlock);
+  // A row that is swept again stays in registers if 16 elements for each thread can hold it.
+  if (!one_pass && length > geometry.round() && length <= int64_t{16} * kLargestBlock) geometry.packs = std::max(16 / geometry.vector, 1);
+  geometry.rows = std::max(kBlock / geometry.lanes, 1);
+  return geometry;
+}
+
+}  // namespace
+
+Divisor make_divisor(int32_t value) {
+  const uint32_t shift = std::bit_width(static_cast<uint32_t>(value - 1));
+  const uint64_t magic = (((uint64_t{1} << shift) - value) << 32) / value + 1;
+  return {value, static_cast<uint32_t>(magic), shift};
+}
+
+bool needs_wide_index(const Shape& shape, std::span<const Strides> strides) {
+  constexpr int64_t kLimit = int64_t{1} << 30;
+  return element_count(shape) > kLimit || std::ranges::any_of(strides, [&](const Strides& each) {
+           const Reach reach = reach_of(shape, {each});
+           return reach.highest - reach.lowest > kLimit;
+         });
+}
+
+int vector_width(const FusedKernel& kernel, int most) {
+  int64_t width = most;
+  const auto fit = [&](const Access& access, Dtype dtype, bool is_store) {
+    const Strides& strides = kernel.strides_of(access);
+    if (strides.back() == 0) return;
+    width = std::min(width, kBufferAlignment / static_cast<int64_t>(size_of(dtype)));
+    if (strides.back() != 1 && (is_store || access.buffer >= 0)) width = 1;
+    if (access.buffer < 0) return;
+    int64_t all_bits = access.offset;
+    for (size_t axis = 0; axis + 1 < strides.size(); ++axis) all_bits |= strides[axis];
+    while (all_bits % width != 0) width /= 2;
+  };
+  for (const Instruction& each : kernel.code) {
+    if (each.access.strides >= 0) fit(each.access, each.dtype, false);
+  }
+  for (const Store& store : kernel.stores) fit(store.access, kernel.code[store.value].dtype, true);
+  // A run must not straddle two of a row's axes.
+  while (kernel.shape.size() > kernel.outer_rank + 1 && kernel.shape.back() % width != 0) width /= 2;
+  return static_cast<int>(width);
+}
+
+RowGeometry choose_rows(FusedKernel& kernel) {
+  const bool map = kernel.is_map();
+  if (kernel.shape.empty()) kernel.insert_axis(0);
+  if (map) kernel.outer_rank = kernel.shape.size() - 1;
+  const int64_t rows = element_count(kernel.outer_shape());
+  const int64_t length = element_count(kernel.inner_shape());
+  const bool one_pass = Passes(kernel).splittable();
+
+  bool across = false;
+  if (const Strides* strides = main_strides(kernel); !map && strides != nullptr && std::abs(strides->back()) != 1) {
+    const size_t adjacent = std::find(strides->begin(), strides->begin() + kernel.outer_rank, 1) - strides->begin();
+    // If every row reads the same scattered elements, a warp across rows reads each just once.
+    across = adjacent < kernel.outer_rank || (rows > 1 && distinct_elements(kernel.shape, *strides) <= length);
+    if (adjacent < kernel.outer_rank) kernel.move_axis(adjacent, kernel.outer_rank - 1);
+  }
+  RowGeometry geometry = map ? for_map(kernel, rows, length) : across ? across_rows(kernel, rows, length) : along_rows(kernel, length, one_pass);
+  geometry.row_tiles = ceil_div(rows, geometry.rows);
+
+  const int64_t rounds = ceil_div(length, geometry.round());
+  int64_t rounds_per_split = map ? 1 : rounds;
+  if (!map && one_pass && geometry.row_tiles <= kCounters) {
+    // A split must be worth its share of the joining, and short enough for a float32 sum.
+    const int64_t kFewestRounds = tune("T_ROUNDS", 4), kMostRounds = 512;
+    const int64_t to_fill = ceil_div(rounds, ceil_div(kEnoughBlocks, geometry.row_tiles));
+    rounds_per_split = std::min(std::clamp(to_fill, kFewestRounds, kMostRounds), rounds);
+  }
+  geometry.splits = ceil_div(rounds, rounds_per_split);
+  geometry.split_length = rounds_per_split * geometry.round();
+  geometry.one_round = rounds_per_split == 1;
+  return geometry;
+}
+
+bool arrange_transpose(FusedKernel& kernel) {
+  // Shorter sides leave too much of a tile idle, and the cache copes with them.
+  constexpr int64_t kShortestSide = 16;
+  if (!kernel.is_map() || kernel.shape.size() < 2 || kernel.shape.back() < kShortestSide) return false;
+  for (const Instruction& each : kernel.code) {
+    if (each.kind != Kind::Load) continue;
+    const Strides& strides = kernel.strides_of(each.access);
+    const size_t adjacent = std::ranges::find(strides, 1) - strides.begin();
+    if (std::abs(strides.back()) > 1 && adjacent < strides.size() && kernel.shape[adjacent] >= kShortestSide) {
+      kernel.move_axis(adjacent, kernel.shape.size() - 2);
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace wootz::cuda

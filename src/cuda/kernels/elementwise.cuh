@@ -1,0 +1,172 @@
+// The body of each row of the table of elementwise ops, on widened values.
+
+#pragma once
+
+#include "types.cuh"
+
+namespace op {
+
+template <class T>
+constexpr bool is_signed = T(-1) < T(0);
+
+/// The same bits as a type whose arithmetic wraps.
+template <class T>
+__forceinline__ auto wrapping(T x) {
+  if constexpr (is_float<T>) {
+    return x;
+  } else if constexpr (sizeof(T) == 8) {
+    return u64(x);
+  } else {
+    return u32(x);
+  }
+}
+
+#define WOOTZ_UNARY(name, body) \
+  template <class T>            \
+  __forceinline__ T name(T a) { \
+    return body;                \
+  }
+#define WOOTZ_BINARY(name, Result, body) \
+  template <class T>                     \
+  __forceinline__ Result name(T a, T b) { \
+    return body;                         \
+  }
+
+WOOTZ_UNARY(negative, -wrapping(a))
+WOOTZ_UNARY(sign, a > 0 ? T(1) : a < 0 ? T(-1) : a + T(0))
+WOOTZ_UNARY(ceil, ::ceil(a))
+WOOTZ_UNARY(floor, ::floor(a))
+WOOTZ_UNARY(trunc, ::trunc(a))
+WOOTZ_UNARY(rint, ::rint(a))
+WOOTZ_UNARY(sqrt, ::sqrt(a))
+WOOTZ_UNARY(rsqrt, ::rsqrt(a))
+WOOTZ_UNARY(exp, ::exp(a))
+WOOTZ_UNARY(expm1, ::expm1(a))
+WOOTZ_UNARY(log, ::log(a))
+WOOTZ_UNARY(log2, ::log2(a))
+WOOTZ_UNARY(log10, ::log10(a))
+WOOTZ_UNARY(log1p, ::log1p(a))
+WOOTZ_UNARY(arcsin, ::asin(a))
+WOOTZ_UNARY(arccos, ::acos(a))
+WOOTZ_UNARY(arctan, ::atan(a))
+WOOTZ_UNARY(sinh, ::sinh(a))
+WOOTZ_UNARY(cosh, ::cosh(a))
+WOOTZ_UNARY(tanh, ::tanh(a))
+WOOTZ_UNARY(arcsinh, ::asinh(a))
+WOOTZ_UNARY(arccosh, ::acosh(a))
+WOOTZ_UNARY(arctanh, ::atanh(a))
+WOOTZ_UNARY(erf, ::erf(a))
+WOOTZ_UNARY(erfinv, ::erfinv(a))
+WOOTZ_UNARY(bitwise_invert, ~a)
+
+WOOTZ_BINARY(add, T, wrapping(a) + wrapping(b))
+WOOTZ_BINARY(subtract, T, wrapping(a) - wrapping(b))
+WOOTZ_BINARY(multiply, T, wrapping(a) * wrapping(b))
+WOOTZ_BINARY(divide, T, a / b)
+WOOTZ_BINARY(equal, bool, a == b)
+WOOTZ_BINARY(not_equal, bool, a != b)
+WOOTZ_BINARY(less, bool, a < b)
+WOOTZ_BINARY(less_equal, bool, a <= b)
+WOOTZ_BINARY(bitwise_and, T, (a & b))
+WOOTZ_BINARY(bitwise_or, T, a | b)
+WOOTZ_BINARY(bitwise_xor, T, a ^ b)
+WOOTZ_BINARY(left_shift, T, wrapping(b) < 8 * sizeof(T) ? wrapping(a) << b : 0)
+WOOTZ_BINARY(right_shift, T, wrapping(b) < 8 * sizeof(T) ? a >> b : is_signed<T> && a < 0 ? T(-1) : T(0))
+
+// These are long, and a copy for each use would make a kernel slow to compile.
+// clang-format off
+template <class T> __noinline__ T sin(T a) { return ::sin(a); }
+template <class T> __noinline__ T cos(T a) { return ::cos(a); }
+template <class T> __noinline__ T tan(T a) { return ::tan(a); }
+template <class T> __noinline__ T arctan2(T a, T b) { return ::atan2(a, b); }
+// clang-format on
+
+template <class T>
+__forceinline__ T abs(T a) {
+  if constexpr (is_float<T>) return ::fabs(a);
+  return a < 0 ? negative(a) : a;
+}
+
+template <class T>
+__forceinline__ T sigmoid(T a) {
+  const T small = ::exp(-::fabs(a));
+  return (a < 0 ? small : T(1)) / (small + 1);
+}
+
+template <class T>
+__forceinline__ T maximum(T a, T b) {
+  if constexpr (same<T, f32>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+  if constexpr (same<T, f64>) return a != a || b != b ? a + b : ::fmax(a, b);
+  return a > b ? a : b;
+}
+
+template <class T>
+__forceinline__ T minimum(T a, T b) {
+  if constexpr (same<T, f32>) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+  if constexpr (same<T, f64>) return a != a || b != b ? a + b : ::fmin(a, b);
+  return a < b ? a : b;
+}
+
+template <class T>
+__forceinline__ T logaddexp(T a, T b) {
+  return maximum(a, b) + ::log1p(::exp(a == b ? T(0) : -::fabs(a - b)));
+}
+
+template <class T>
+__noinline__ T truncated_remainder(T a, T b) {
+  return ::fmod(a, b);
+}
+
+template <class T>
+__forceinline__ T floor_divide(T a, T b) {
+  if constexpr (is_float<T>) {
+    if (b == 0) return a / b;
+    const T rest = truncated_remainder(a, b);
+    const T ratio = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
+    const T low = ::floor(ratio);
+    return ::copysign(ratio - low > T(0.5) ? low + 1 : low, ::copysign(T(1), a) * b);
+  } else {
+    if (b == 0) return 0;
+    // The one quotient that overflows is a negation, which wraps.
+    if (is_signed<T> && b == T(-1)) return negative(a);
+    const T quotient = a / b;
+    return quotient - (is_signed<T> && quotient * b != a && (a ^ b) < 0);
+  }
+}
+
+template <class T>
+__forceinline__ T remainder(T a, T b) {
+  if constexpr (is_float<T>) {
+    const T rest = truncated_remainder(a, b);
+    return ::copysign(rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest, b);
+  } else {
+    return b == 0 ? 0 : subtract(a, multiply(floor_divide(a, b), b));
+  }
+}
+
+template <class T>
+__noinline__ T power(T base, T exponent) {
+  if constexpr (is_float<T>) {
+    return ::pow(base, exponent);
+  } else {
+    // Under a negative exponent only 1 and -1 do not truncate to 0.
+    if (is_signed<T> && exponent < 0) return base != 1 && base != T(-1) ? 0 : exponent & 1 ? base : 1;
+    T result = 1;
+    for (; exponent != 0; exponent >>= 1, base = multiply(base, base)) {
+      if (exponent & 1) result = multiply(result, base);
+    }
+    return result;
+  }
+}
+
+__forceinline__ f32 real(c64 z) { return z.re; }
+__forceinline__ f32 imag(c64 z) { return z.im; }
+__forceinline__ c64 complex(f32 re, f32 im) { return {re, im}; }
+
+}  // namespace op

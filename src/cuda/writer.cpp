@@ -1,0 +1,98 @@
+#include "cuda/writer.h"
+
+#include <algorithm>
+
+namespace wootz::cuda {
+
+using Kind = Instruction::Kind;
+
+void Writer::put(std::string_view line) {
+  if (line.starts_with('}')) --depth_;
+  text.append(2 * static_cast<size_t>(depth_), ' ').append(line) += '\n';
+  if (line.ends_with('{')) ++depth_;
+}
+
+void Writer::unrolled(std::string_view name, int count) {
+  put("#pragma unroll");
+  line("for (int {0} = 0; {0} < {1}; ++{0}) {{", name, count);
+}
+
+bool Writer::is_new(const std::string& name) {
+  if (std::ranges::find(named_, name) != named_.end()) return false;
+  named_.push_back(name);
+  return true;
+}
+
+std::string Writer::index(const std::string& name, int64_t value) { return is_new(name) ? fields.index(name, value) : name; }
+
+void Writer::unravel(std::string_view position, const Shape& shape, size_t first, size_t last) {
+  if (first == last) return;
+  line("Index i{} = {};", first, position);
+  for (size_t axis = last; axis-- > first + 1;) {
+    const std::string length = fmt::format("length{}", axis);
+    if (is_new(length)) fields.divisor(length, shape[axis]);
+    line("const Index i{} = {}.take_from(i{});", axis, length, first);
+  }
+}
+
+std::string Writer::offset(std::string_view name, const Strides& strides, size_t first, size_t last) {
+  std::string sum;
+  for (size_t axis = first; axis < last; ++axis) {
+    if (strides[axis] == 0) continue;
+    sum += fmt::format("{}i{}", sum.empty() ? "" : " + ", axis);
+    if (axis + 1 < strides.size() || strides[axis] != 1) sum += " * " + index(fmt::format("{}_{}", name, axis), strides[axis]);
+  }
+  return sum.empty() ? "0" : sum;
+}
+
+std::string applied(const Instruction& instruction, const ValueName& name_of) {
+  const auto& [a, b, c] = instruction.args;
+  const std::string_view type = type_name(instruction.dtype);
+  if (instruction.op == Op::Where) return fmt::format("{} ? {} : {}", name_of(a), name_of(b), name_of(c));
+  if (instruction.op == Op::Cast) return fmt::format("to<{}>(widen({}))", type, name_of(a));
+  return fmt::format("to<{}>(op::{}(widen({}){}))", type, info(instruction.op).name, name_of(a), b < 0 ? "" : fmt::format(", widen({})", name_of(b)));
+}
+
+void declare_operands(const FusedKernel& kernel, Fields& fields) {
+  for (size_t i = 0; i < kernel.code.size(); ++i) {
+    const Instruction& each = kernel.code[i];
+    const std::string name = fmt::format("in{}", i);
+    if (each.kind == Kind::Load) fields.buffer(name, each.dtype, each.access.buffer, each.access.offset);
+    if (each.kind == Kind::Scalar) fields.scalar(name, each.dtype, each.scalar);
+    if (each.kind == Kind::Index) {
+      const auto start = [offset = each.access.offset](char* to, const Arguments&) { *reinterpret_cast<int64_t*>(to) = offset; };
+      fields.computed(name, fmt::format("Counter<{}>", type_name(each.dtype)), sizeof(int64_t), sizeof(int64_t), start);
+    }
+  }
+  for (size_t i = 0; i < kernel.stores.size(); ++i) {
+    const Store& store = kernel.stores[i];
+    fields.buffer(fmt::format("out{}", i), kernel.code[store.value].dtype, store.access.buffer, store.access.offset);
+  }
+}
+
+void Runs::declare(int value, int packs) const { out.line("Pack<{}, {}> v{}[{}];", type_name(kernel.code[value].dtype), vector, value, packs); }
+
+void Runs::load(int value) const {
+  const Instruction& each = kernel.code[value];
+  const int strides = each.access.strides;
+  const int64_t step = kernel.strides[strides].back();
+  if (each.kind == Kind::Load && (step != 0 || vector == 1)) {
+    out.line("v{0}[k].load<{1}>(in{0} + at{2}, left);", value, ragged, strides);
+  } else {
+    const std::string by = step == 0 ? "0" : out.index(fmt::format("step{}", strides), step);
+    out.line("v{0}[k].pick(in{0}, at{1}, {2}, left);", value, strides, by);
+  }
+}
+
+void Runs::store(size_t store, const ValueName& name_of) const {
+  const Store& each = kernel.stores[store];
+  out.line("{{");
+  out.line("Pack<{}, {}> result;", type_name(kernel.code[each.value].dtype), vector);
+  out.unrolled("j", vector);
+  out.line("result.of[j] = {};", name_of(each.value));
+  out.line("}}");
+  out.line("result.store<{}>(out{} + at{}, left);", ragged, store, each.access.strides);
+  out.line("}}");
+}
+
+}  // namespace wootz::cuda

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <variant>
+
+#include "core/layout.h"
+#include "kernel/elementwise.h"
+
+namespace wootz::primitive {
+
+/// Values that came from outside.
+struct Data {};
+/// One value everywhere; `bits` holds the element in its low bytes.
+struct Constant {
+  uint64_t bits;
+};
+/// 0, 1, 2, ... in int32 or int64.
+struct Iota {};
+/// Its inputs broadcast to its shape.
+struct Elementwise {
+  Op op;
+};
+/// Reduces the axes whose bits are set. Its shape may keep them, with length 1, or drop them.
+struct Reduce {
+  Reducer reducer;
+  uint64_t axes;
+};
+
+/// Picks from the row-major elements of its input: a reshape, broadcast, transpose or slice.
+struct View {
+  Layout layout;
+  /// If it is stored at all, it must be stored row-major.
+  bool row_major = false;
+};
+
+struct Concatenate {
+  int axis;
+};
+/// Inputs: a base, and an update that replaces `region` of the base's row-major elements.
+struct SliceUpdate {
+  Layout region;
+};
+/// Inputs: a source, then indices of one shape for each of `axes`. See `wootz::gather`.
+struct Gather {
+  Axes axes;
+  int position;
+};
+
+/// Inputs: `a` and `b`, broadcast to the batch, then those of `Extra` that are present, in order.
+/// An operand with an index is not broadcast: it has one leading axis, which the index picks from.
+struct Matmul {
+  enum Extra : uint8_t { MaskOut, MaskLhs, MaskRhs, AIndex, BIndex, Segments, kExtraCount };
+  bool has(Extra extra) const { return (present >> extra & 1U) != 0; }
+
+  unsigned present = 0;
+  int block_size = 0;
+};
+
+}  // namespace wootz::primitive
+
+namespace wootz {
+
+using Primitive = std::variant<primitive::Data, primitive::Constant, primitive::Iota, primitive::Elementwise,
+                               primitive::Reduce, primitive::View, primitive::Concatenate,
+                               primitive::SliceUpdate, primitive::Gather, primitive::Matmul>;
+
+}  // namespace wootz

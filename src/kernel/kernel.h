@@ -1,0 +1,70 @@
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "kernel/fused.h"
+
+namespace wootz {
+
+/// An array that a kernel reads in place.
+struct Operand {
+  int buffer;
+  Dtype dtype;
+  Layout layout;
+};
+
+/// Integers of 32 or 64 bits that pick positions on one axis. Negative ones count from its end.
+struct IndexOperand {
+  Operand indices;
+  int64_t axis_size;
+  int64_t axis_stride;
+};
+
+/// out[i] = source[layout(i) + sum(index(i) * axis_stride)], with `out` row-major over `shape`.
+struct GatherKernel {
+  Shape shape;
+  Operand source;
+  std::vector<IndexOperand> indices;
+  int out;
+};
+
+/// A batch of `m` by `k` times `k` by `n` products. Matrices and masks have a stride for each
+/// batch axis, then one for rows and one for columns. Of a matrix's last two, one is 1.
+struct MatmulKernel {
+  Shape batch;
+  int64_t m, n, k;
+  Operand a, b;
+  /// The operands' dtype, or float32 for half operands whose sums are not to be rounded.
+  Dtype product_dtype;
+
+  /// Masks have one element for each block, and are bool or the type that sums are made in.
+  int block_size = 0;
+  std::optional<Operand> mask_out, mask_lhs, mask_rhs;
+  /// For each batch element, a further offset of `a` or of `b`.
+  std::optional<IndexOperand> a_index, b_index;
+  /// For each batch element, and then along one more axis, its first k and the one after its last.
+  std::optional<Operand> segments;
+
+  /// Takes the product to memory. Its axes are the batch's, then `m` and `n`, and its stores are
+  /// row-major.
+  FusedKernel epilogue;
+
+  int64_t batch_count() const { return element_count(batch); }
+  bool masked() const { return mask_out || mask_lhs || mask_rhs; }
+  /// Whether the epilogue only stores the product.
+  bool stores_product() const { return epilogue.code.size() == 1 && epilogue.stores.size() == 1; }
+  int64_t row_stride(const Operand& matrix) const { return matrix.layout.strides[batch.size()]; }
+  int64_t column_stride(const Operand& matrix) const { return matrix.layout.strides[batch.size() + 1]; }
+};
+
+/// What a back end is asked to run: plain data, in which buffers and scalars are argument numbers.
+using Kernel = std::variant<FusedKernel, MatmulKernel, GatherKernel>;
+
+/// The epilogue as a kernel of its own, which loads the product from `buffer`.
+FusedKernel detached_epilogue(const MatmulKernel& kernel, int buffer);
+/// The epilogue that stores a product of `shape` in `buffer`.
+FusedKernel storing_epilogue(const Shape& shape, Dtype dtype, int buffer);
+
+}  // namespace wootz

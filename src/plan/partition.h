@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "plan/group.h"
+#include "plan/plan.h"
+
+namespace wootz::plan {
+
+/// A node with a kernel family of its own: a product or a gather.
+struct Call {
+  int node;
+  int level;
+  int slot;
+  /// One for each input of the node; `Operand::buffer` is a slot.
+  std::vector<Operand> operands;
+};
+
+struct Slot {
+  int64_t bytes = 0;
+  /// The node whose value it is; -1 for a temporary.
+  int node = -1;
+  /// Its values outlive the evaluation, so it must not be overwritten.
+  bool survives = false;
+};
+
+/// Which kernels there are, and what each one stores.
+struct Partition {
+  /// Those that were merged into another are left empty.
+  std::vector<Group> groups;
+  std::vector<Call> calls;
+  std::vector<Slot> slots;
+  std::vector<Commit> views;
+};
+
+Partition partition(const Snapshot& graph, bool fusion);
+
+}  // namespace wootz::plan

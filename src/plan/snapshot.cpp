@@ -1,0 +1,100 @@
+#include "plan/snapshot.h"
+
+#include "core/util.h"
+
+namespace wootz::plan {
+namespace {
+
+uint64_t visits = 0;
+
+}  // namespace
+
+void Snapshot::take(std::span<const array> outputs, std::optional<DeviceType> device) {
+  visit_ = ++visits;
+  entries_.clear();
+  edges_.clear();
+  key_.clear();
+  for (const array& output : outputs) {
+    if (output.node()->evaluated()) continue;
+    visit(output.node(), device);
+    entries_[output.node()->index_in_visit].wanted = true;
+  }
+  for (int index = 0; index < size(); ++index) {
+    Entry& entry = entries_[index];
+    entry.held = entry.node->references.load(std::memory_order_acquire) > entry.uses;
+    describe(index);
+  }
+}
+
+void Snapshot::visit(Node* root, std::optional<DeviceType> device) {
+  if (root->visited_by == visit_) return;
+  stack_.assign(1, {root, 0});
+  while (!stack_.empty()) {
+    Visit& top = stack_.back();
+    if (top.next_input == top.node->inputs.size()) {
+      append(top.node, device);
+      stack_.pop_back();
+    } else if (Node* input = top.node->inputs[top.next_input++]; input->visited_by != visit_) {
+      stack_.push_back({input, 0});
+    }
+  }
+}
+
+void Snapshot::append(Node* node, std::optional<DeviceType> device) {
+  node->visited_by = visit_;
+  node->index_in_visit = size();
+  const bool scalar = node->size == 1 && node->as<primitive::Constant>() != nullptr;
+  entries_.push_back({.node = node,
+                      .first_input = static_cast<int>(edges_.size()),
+                      .input_count = static_cast<int>(node->inputs.size()),
+                      .uses = 0,
+                      .device = device.value_or(node->stream.device.type),
+                      .leaf = node->evaluated() && !scalar,
+                      .wanted = false,
+                      .held = false});
+  for (const Node* input : node->inputs) {
+    edges_.push_back(input->index_in_visit);
+    ++entries_[input->index_in_visit].uses;
+  }
+}
+
+void Snapshot::describe(int index) {
+  using namespace primitive;
+  const Entry& entry = entries_[index];
+  const Node& node = *entry.node;
+  const auto put = [this](auto... words) { (key_.push_back(static_cast<int64_t>(words)), ...); };
+  const auto put_all = [this](const auto& words) {
+    for (const auto word : words) key_.push_back(word);
+  };
+
+  const uint64_t kind = entry.leaf ? 0 : node.primitive.index();
+  put(kind | uint64_t(node.dtype) << 8 | uint64_t(entry.device) << 16 | uint64_t{entry.wanted} << 17 |
+      uint64_t{entry.held} << 18 | node.shape.size() << 24 | node.inputs.size() << 32);
+  put_all(node.shape);
+  if (entry.leaf) {
+    put_all(node.storage.layout.strides);
+    put(misalignment(node));
+    return;
+  }
+  put_all(inputs(index));
+  std::visit(Overloaded{[](Data) {}, [](Constant) {}, [](Iota) {},
+                        [&](Elementwise each) { put(each.op); },
+                        [&](Reduce each) { put(each.reducer, each.axes); },
+                        [&](const View& each) {
+                          put_all(each.layout.strides);
+                          put(each.layout.offset, each.row_major);
+                        },
+                        [&](Concatenate each) { put(each.axis); },
+                        [&](const SliceUpdate& each) {
+                          put_all(each.region.strides);
+                          put(each.region.offset);
+                        },
+                        [&](const Gather& each) {
+                          put_all(each.axes);
+                          put(each.position);
+                        },
+                        [&](Matmul each) { put(each.present, each.block_size); }},
+             node.primitive);
+}
+
+}  // namespace wootz::plan

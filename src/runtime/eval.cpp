@@ -1,0 +1,93 @@
+#include "wootz/eval.h"
+
+#include <pthread.h>
+
+#include <cstdlib>
+
+#include "cpu/backend.h"
+#include "cuda/backend.h"
+#include "runtime/execution.h"
+#include "runtime/runtime.h"
+
+namespace wootz {
+namespace {
+
+struct Evaluator {
+  Evaluator() {
+    const char* setting = std::getenv("WOOTZ_FUSION");
+    fusion = setting == nullptr || std::string_view(setting) != "0";
+  }
+
+  std::mutex lock;
+  plan::Snapshot graph;
+  runtime::PlanCache plans;
+  bool fusion;
+  int64_t launches = 0;
+};
+
+// Never destroyed: other threads may still be evaluating while the process exits.
+Evaluator& evaluator() {
+  static auto* const instance = new Evaluator;
+  return *instance;
+}
+
+// A child must not inherit a lock that a thread which it does not have was holding.
+void lock_for_fork() {
+  evaluator().lock.lock();
+  runtime::memory_lock().lock();
+}
+void unlock_after_fork() {
+  runtime::memory_lock().unlock();
+  evaluator().lock.unlock();
+}
+[[maybe_unused]] const int fork_handlers = pthread_atfork(lock_for_fork, unlock_after_fork, unlock_after_fork);
+
+/// Returns what must be waited for before the arrays are known to be ready.
+Fences start(std::span<const array> arrays) {
+  std::vector<std::shared_ptr<Buffer>> borrowed;
+  Evaluator& state = evaluator();
+  const std::scoped_lock guard(state.lock);
+  state.graph.take(arrays);
+  if (state.graph.size() > 0) {
+    const runtime::Program& program = state.plans.program_for(state.graph, state.fusion);
+    runtime::Execution(state.graph, program, borrowed).run();
+    state.launches += static_cast<int64_t>(program.plan.launches.size());
+  }
+  Fences fences;
+  for (const array& each : arrays) {
+    const Buffer& buffer = *each.node()->storage.buffer;
+    if (buffer.written != nullptr && (fences.empty() || fences.back() != buffer.written)) fences.push_back(buffer.written);
+    fences.insert(fences.end(), buffer.checks.begin(), buffer.checks.end());
+  }
+  return fences;
+}
+
+}  // namespace
+
+std::mutex& runtime::evaluation_lock() { return evaluator().lock; }
+bool runtime::fusion_enabled() { return evaluator().fusion; }
+
+void async_eval(std::span<const array> arrays) { start(arrays); }
+
+void eval(std::span<const array> arrays) {
+  for (const auto& fence : start(arrays)) fence->wait();
+}
+
+void set_fusion(bool enabled) {
+  const std::scoped_lock guard(evaluator().lock);
+  evaluator().fusion = enabled;
+  evaluator().plans.clear();
+}
+
+void set_cpu_target(std::string_view name) {
+  const std::scoped_lock guard(evaluator().lock);
+  cpu::set_target(name);
+  evaluator().plans.clear();
+}
+
+Counters counters() {
+  const std::scoped_lock guard(evaluator().lock);
+  return {evaluator().plans.plans_made(), evaluator().launches, cuda::kernels_compiled()};
+}
+
+}  // namespace wootz

@@ -1,0 +1,113 @@
+#include "runtime/execution.h"
+
+#include <algorithm>
+
+#include "runtime/runtime.h"
+
+namespace wootz::runtime {
+
+Execution::Execution(const plan::Snapshot& graph, const Program& program,
+                     std::vector<std::shared_ptr<Buffer>>& borrowed)
+    : graph_(graph), program_(program), borrowed_(borrowed), slots_(program.plan.slot_count) {
+  for (int index = 0; index < graph.size(); ++index) {
+    if (!graph[index].leaf) continue;
+    const Node& leaf = graph.node(index);
+    const int64_t origin = leaf.storage.layout.offset - plan::misalignment(leaf);
+    slots_[index] = {leaf.storage.buffer, origin, origin * static_cast<int64_t>(size_of(leaf.dtype))};
+    if (leaf.storage.buffer->shared()) borrowed.push_back(leaf.storage.buffer);
+  }
+}
+
+Execution::~Execution() {
+  place_marker();
+  for (const auto& buffer : borrowed_) keep_only(*buffer, buffer->home);
+}
+
+void Execution::run() {
+  const plan::Plan& plan = program_.plan;
+  for (size_t step = 0; step < plan.launches.size(); ++step) {
+    const plan::Launch& each = plan.launches[step];
+    launch(each, *program_.executables[step]);
+    commit(each.commits);
+    for (const int slot : each.releases) slots_[slot].buffer = nullptr;
+  }
+  commit(plan.views);
+}
+
+void Execution::launch(const plan::Launch& launch, const Executable& executable) {
+  if (launch.device == Device::cpu) place_marker();
+  SmallVector<char*, 16> pointers;
+  const auto bind = [&](size_t first, size_t last) {
+    for (size_t i = first; i < last; ++i) {
+      const Slot& slot = slots_[launch.slots[i]];
+      pointers.push_back(resident(*slot.buffer, launch.device) + slot.origin_bytes);
+    }
+  };
+  bind(0, launch.input_count);
+  const Memory workspace = executable.workspace_bytes() > 0 ? allocate(launch.device, executable.workspace_bytes()) : Memory();
+  for (const plan::Allocation& allocation : launch.allocations) {
+    if (!take_over(allocation, launch.device)) {
+      slots_[allocation.slot].buffer = new_buffer(launch.device, allocation.bytes);
+    } else if (launch.plain_copy) {
+      return;
+    }
+  }
+  bind(launch.input_count, launch.slots.size());
+
+  SmallVector<uint64_t, 16> scalars;
+  for (const int node : launch.scalars) scalars.push_back(graph_.node(node).as<primitive::Constant>()->bits);
+  if (launch.device == Device::gpu && marker_ == nullptr) marker_ = backend(Device::gpu).new_marker();
+  std::shared_ptr<const Fence> check = executable.launch({pointers, scalars, workspace.data()});
+  if (launch.device == Device::gpu) track_gpu_work(launch, std::move(check));
+}
+
+bool Execution::take_over(const plan::Allocation& allocation, DeviceType device) {
+  // One reference is the slot's, and one the dying node's.
+  constexpr long kOwnReferences = 2;
+  if (allocation.donor < 0) return false;
+  const Slot& donor = slots_[allocation.donor];
+  if (donor.buffer.use_count() != kOwnReferences || donor.buffer->shared() || donor.origin != 0 ||
+      donor.buffer->bytes != static_cast<size_t>(allocation.bytes)) {
+    return false;
+  }
+  keep_only(*donor.buffer, device);
+  slots_[allocation.slot] = donor;
+  return true;
+}
+
+void Execution::track_gpu_work(const plan::Launch& launch, std::shared_ptr<const Fence> check) {
+  Fences checks;
+  if (check != nullptr) checks.push_back(std::move(check));
+  for (const int slot : launch.slots) {
+    Fences& inherited = slots_[slot].buffer->checks;
+    std::erase_if(inherited, [](const auto& each) { return each->passed(); });
+    for (const auto& each : inherited) {
+      if (std::ranges::find(checks, each) == checks.end()) checks.push_back(each);
+    }
+  }
+  for (size_t i = launch.input_count; i < launch.slots.size(); ++i) {
+    Buffer& output = *slots_[launch.slots[i]].buffer;
+    output.written = marker_;
+    output.checks = checks;
+  }
+}
+
+void Execution::commit(std::span<const plan::Commit> commits) {
+  // Committing one node lets go of its inputs, which may be among the others.
+  SmallVector<Node*> nodes;
+  for (const plan::Commit& each : commits) {
+    nodes.push_back(graph_[each.node].node);
+    nodes.back()->references.fetch_add(1, std::memory_order_relaxed);
+  }
+  for (size_t i = 0; i < commits.size(); ++i) {
+    const array kept = array::adopt(nodes[i]);
+    const Slot& slot = slots_[commits[i].slot];
+    nodes[i]->commit({slot.buffer, {commits[i].layout.strides, commits[i].layout.offset + slot.origin}});
+  }
+}
+
+void Execution::place_marker() {
+  if (marker_ != nullptr) std::exchange(marker_, nullptr)->place();
+}
+
+}  // namespace wootz::runtime

@@ -1,0 +1,166 @@
+// One cache of freed blocks for both devices, and the counters over it.
+
+#include "wootz/memory.h"
+
+#include <bit>
+#include <deque>
+#include <map>
+
+#include "core/error.h"
+#include "runtime/runtime.h"
+
+namespace wootz {
+namespace {
+
+/// Sizes are rounded up to one of 16 steps between powers of two, which wastes at most 6%.
+size_t capacity_for(size_t bytes) {
+  constexpr size_t kSmallest = 64;
+  const size_t step = std::max(std::bit_floor(bytes) / 16, kSmallest);
+  return std::max((bytes + step - 1) / step, size_t{1}) * step;
+}
+
+class Pool {
+ public:
+  void* take(DeviceType device, size_t capacity) {
+    const std::scoped_lock guard(lock);
+    void* pointer = nullptr;
+    if (Bin& bin = bins_[key(device, capacity)]; !bin.empty()) {
+      pointer = bin.back().pointer;
+      bin.pop_back();
+      cached -= capacity;
+    } else {
+      pointer = take_new(device, capacity);
+    }
+    active += capacity;
+    peak = std::max(peak, active);
+    return pointer;
+  }
+
+  void give(DeviceType device, void* pointer, size_t capacity) {
+    const std::scoped_lock guard(lock);
+    active -= capacity;
+    cached += capacity;
+    bins_[key(device, capacity)].push_back({pointer, ++clock_});
+    shrink_to(allowance(0));
+  }
+
+  /// Releases the blocks that have lain unused for longest.
+  void shrink_to(size_t bytes) {
+    while (cached > bytes) {
+      std::erase_if(bins_, [](const auto& entry) { return entry.second.empty(); });
+      auto& [oldest_key, bin] = *std::ranges::min_element(bins_, {}, [](const auto& e) { return e.second.front().freed; });
+      const size_t capacity = oldest_key & ~size_t{1};
+      owners_[oldest_key & 1]->release(bin.front().pointer, capacity);
+      bin.pop_front();
+      cached -= capacity;
+    }
+  }
+
+  void empty_cache() {
+    for (const auto& [bin_key, bin] : std::exchange(bins_, {})) {
+      for (const Block& block : bin) owners_[bin_key & 1]->release(block.pointer, bin_key & ~size_t{1});
+    }
+    cached = 0;
+  }
+
+  /// How much may stay cached once `incoming` more bytes are active.
+  size_t allowance(size_t incoming) const {
+    return std::min(cache_limit, memory_limit - std::min(memory_limit, active + incoming));
+  }
+
+  std::mutex lock;
+  size_t active = 0;
+  size_t peak = 0;
+  size_t cached = 0;
+  // The host does not refuse memory, it kills the process later, so the cache leaves room.
+  size_t memory_limit = runtime::backend(Device::cpu).total_memory() / 10 * 9;
+  size_t cache_limit = runtime::backend(Device::cpu).total_memory() / 4;
+
+ private:
+  struct Block {
+    void* pointer;
+    uint64_t freed;
+  };
+  using Bin = std::deque<Block>;
+
+  // Capacities are even, which leaves the lowest bit for the device.
+  static size_t key(DeviceType device, size_t capacity) { return capacity | static_cast<size_t>(device); }
+
+  void* take_new(DeviceType device, size_t capacity) {
+    Backend& owner = runtime::backend(device);
+    owners_[static_cast<size_t>(device)] = &owner;
+    shrink_to(allowance(capacity));
+    void* pointer = owner.allocate(capacity);
+    if (pointer == nullptr) {
+      empty_cache();
+      pointer = owner.allocate(capacity);
+    }
+    if (pointer == nullptr) {
+      fail<OutOfMemory>("out of memory on {}: asked for {} bytes with {} in use, of {} in all", to_string(Device(device)),
+                        capacity, active, owner.total_memory());
+    }
+    return pointer;
+  }
+
+  std::map<size_t, Bin> bins_;
+  std::array<Backend*, 2> owners_{};
+  uint64_t clock_ = 0;
+};
+
+// Never destroyed: arrays with static storage may outlive any other object.
+Pool& pool() {
+  static auto* const instance = new Pool;
+  return *instance;
+}
+
+template <DeviceType kDevice>
+void give_back(void* pointer, size_t capacity) {
+  pool().give(kDevice, pointer, capacity);
+}
+
+size_t read_counter(size_t Pool::*counter) {
+  const std::scoped_lock guard(pool().lock);
+  return pool().*counter;
+}
+
+size_t set_limit(size_t Pool::*limit, size_t bytes) {
+  const std::scoped_lock guard(pool().lock);
+  const size_t previous = std::exchange(pool().*limit, bytes);
+  pool().shrink_to(pool().allowance(0));
+  return previous;
+}
+
+}  // namespace
+
+std::mutex& runtime::memory_lock() { return pool().lock; }
+
+Memory runtime::allocate(DeviceType device, size_t bytes) {
+  const size_t capacity = capacity_for(bytes);
+  return {pool().take(device, capacity), capacity, device == Device::cpu ? give_back<Device::cpu> : give_back<Device::gpu>};
+}
+
+std::shared_ptr<Buffer> runtime::new_buffer(DeviceType device, size_t bytes) {
+  auto buffer = std::make_shared<Buffer>();
+  buffer->bytes = bytes;
+  buffer->home = device;
+  buffer->on(device) = allocate(device, bytes);
+  return buffer;
+}
+
+size_t get_active_memory() { return read_counter(&Pool::active); }
+size_t get_peak_memory() { return read_counter(&Pool::peak); }
+size_t get_cache_memory() { return read_counter(&Pool::cached); }
+size_t set_cache_limit(size_t bytes) { return set_limit(&Pool::cache_limit, bytes); }
+size_t set_memory_limit(size_t bytes) { return set_limit(&Pool::memory_limit, bytes); }
+
+void reset_peak_memory() {
+  const std::scoped_lock guard(pool().lock);
+  pool().peak = pool().active;
+}
+
+void clear_cache() {
+  const std::scoped_lock guard(pool().lock);
+  pool().empty_cache();
+}
+
+}  // namespace wootz

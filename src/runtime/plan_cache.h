@@ -1,0 +1,43 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <unordered_map>
+
+#include "kernel/backend.h"
+#include "plan/plan.h"
+
+namespace wootz::runtime {
+
+/// A plan with every kernel ready to launch.
+struct Program {
+  plan::Plan plan;
+  /// One for each launch.
+  std::vector<std::unique_ptr<Executable>> executables;
+};
+
+/// The programs used most recently, up to a bound on their total size.
+class PlanCache {
+ public:
+  /// The result is valid until the next call.
+  const Program& program_for(const plan::Snapshot& graph, bool fusion);
+  void clear();
+  int64_t plans_made() const { return plans_made_; }
+
+ private:
+  struct Entry {
+    uint64_t hash;
+    std::vector<int64_t> key;
+    Program program;
+  };
+
+  void evict(std::list<Entry>::iterator entry);
+
+  /// Most recently used first.
+  std::list<Entry> entries_;
+  std::unordered_map<uint64_t, std::list<Entry>::iterator> by_hash_;
+  size_t key_words_ = 0;
+  int64_t plans_made_ = 0;
+};
+
+}  // namespace wootz::runtime

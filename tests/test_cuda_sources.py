@@ -1,0 +1,63 @@
+"""The GPU kernels that the other tests plan compile for each architecture. It needs no GPU."""
+
+import numpy as np
+import pytest
+import wootz.core as mx
+from programs import Program
+from support import DTYPES, INTEGERS, put, run_python
+from test_elementwise import ARITHMETIC, BITS, COMPARISONS
+from test_fusion import PROGRAMS
+from test_math import BINARY, FUNCTIONS
+from test_reduce import CASES
+
+pytestmark = pytest.mark.cpu
+each_architecture = pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("WOOTZ_CACHE_DIR", str(tmp_path))
+
+
+@each_architecture
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_op(dtype, architecture):
+    x = put(np.ones(8), dtype)
+    unary, binary = ["abs", "sign", "ceil", "floor", "trunc", "round"], ARITHMETIC + COMPARISONS
+    if dtype == "complex64":
+        unary, binary = ["abs", "conj"], ["add", "divide", "less"]
+    elif dtype in INTEGERS:
+        unary, binary = [*unary, "negative", "bitwise_invert"], [*binary, *BITS, "power"]
+    elif dtype != "bool_":
+        unary, binary = [*unary, "negative", *FUNCTIONS], [*binary, *BINARY, "divide", "logaddexp"]
+    results = [getattr(mx, name)(x) for name in unary] + [getattr(mx, name)(x, x[::-1]) for name in binary]
+    results += [x.astype(other) for other in mx.Dtype]
+    results += [getattr(x, name)() for name in ["sum", "prod", "min", "max", "argmin", "argmax"]]
+    assert mx.precompile(results, architecture=architecture) > 0
+
+
+@each_architecture
+def test_every_layout_of_threads(architecture):
+    results = [program(mx, *(put(np.ones(shape)) for shape in shapes)) for program, shapes, _ in PROGRAMS.values()]
+    results += [put(np.ones(shape)).sum(axis) for shape, axis in CASES]
+    results += [mx.arange(2**33).reshape(-1, 2**20)[:, 1:].argmax(1)]
+    assert mx.precompile(results, architecture=architecture) > len(PROGRAMS)
+
+
+@each_architecture
+def test_random_programs(architecture):
+    results = [value.ours for seed in range(60) for value in Program(seed).outputs]
+    assert mx.precompile(results, architecture=architecture) > 30
+
+
+def test_the_disk_cache_is_used_and_survives_damage(tmp_path):
+    program = """
+import wootz.core as mx
+mx.precompile(mx.exp(mx.arange(100.0)), architecture="sm_80")
+print(mx.counters().kernels_compiled)
+"""
+    assert [run_python("-c", program) for _ in range(2)] == ["1\n", "0\n"]
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1] + b"?")
+    assert [run_python("-c", program) for _ in range(2)] == ["1\n", "0\n"]
+    assert run_python("-c", program, WOOTZ_CACHE_DIR=str(entry / "not a folder")) == "1\n"

@@ -1,0 +1,135 @@
+import numpy as np
+import pytest
+import wootz.core as mx
+from support import DTYPES, assert_close, assert_equal, get, put, run_python, sample, wide
+
+# One for each way to run a reduction, on either back end.
+CASES = [
+    ((1,), None),
+    ((1000,), None),
+    ((1_000_003,), None),
+    ((70_000, 3), 1),
+    ((5000, 6), 1),
+    ((300, 16), 1),
+    ((300, 95), 1),
+    ((300, 97), 1),
+    ((33, 4096), 1),
+    ((3, 200_001), 1),
+    ((3000, 4100), 0),
+    ((100_000, 2), 0),
+    ((20_000, 16), 0),
+    ((5, 70_000), 0),
+    ((20, 300, 50), 1),
+    ((64, 48, 7), (0, 2)),
+    ((6, 5, 40, 300), (0, 3)),
+]
+
+
+@pytest.mark.each_target
+@pytest.mark.parametrize(("shape", "axis"), CASES)
+def test_shapes(shape, axis):
+    a = sample(np.random.default_rng(0), shape, "float32")
+    x = put(a)
+    assert_close(x.sum(axis), wide(a).sum(axis), 2, np.abs(wide(a)).sum(axis))
+    assert_equal(x.max(axis), a.max(axis))
+    if not isinstance(axis, tuple):
+        ties = np.round(a)
+        assert_equal(put(ties).argmin(axis), ties.argmin(axis))
+
+
+@pytest.mark.each_target
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_dtypes(dtype, axis):
+    a = sample(np.random.default_rng(0), (150, 201), dtype)
+    x = put(a, dtype)
+    names = ["min", "max", "argmin", "argmax", "any", "all"]
+    results = [getattr(x, name)(axis) for name in [*names, "sum"]]
+    mx.eval(results)
+    for name, result in zip(names, results, strict=False):
+        assert_equal(result, getattr(a, name)(axis))
+    if a.dtype.kind in "fc":
+        assert_close(results[-1], wide(a).sum(axis), 1, np.abs(wide(a)).sum(axis))
+    else:
+        assert_equal(results[-1], a.sum(axis))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "float16", "float64", "complex64"])
+def test_prod(dtype):
+    a = sample(np.random.default_rng(0), (7, 5), dtype)
+    result = put(a, dtype).prod(0)
+    if a.dtype.kind in "fc":
+        assert_close(result, wide(a).prod(0), 8)
+    else:
+        assert_equal(result, a.prod(0).astype(result.dtype.name))
+
+
+def test_result_dtypes():
+    expected = {mx.bool_: mx.int32, mx.int8: mx.int32, mx.uint8: mx.uint32, mx.bfloat16: mx.bfloat16}
+    assert {dtype: mx.ones(3, dtype).sum().dtype for dtype in expected} == expected
+    assert mx.arange(3).mean().dtype == mx.float32
+    assert mx.arange(3).argmax().dtype == mx.uint32
+    assert mx.ones(3, mx.complex64).var().dtype == mx.float32
+
+
+@pytest.mark.each_target
+@pytest.mark.parametrize(("shape", "axis"), [((4, 300_000), 1), ((500, 130), 0), ((500, 5), 1)])
+def test_the_first_nan_wins(shape, axis):
+    rng = np.random.default_rng(0)
+    a = sample(rng, shape, "float32")
+    a.flat[rng.integers(0, a.size, 6)] = np.nan
+    for name in ["min", "max", "argmin", "argmax"]:
+        assert_equal(getattr(put(a), name)(axis), getattr(a, name)(axis))
+
+
+def test_extremes_of_infinities_and_of_flipped_arrays():
+    assert put(np.full(1000, -np.inf)).argmax().item() == 0
+    a = np.round(sample(np.random.default_rng(0), (40, 300), "float32"))
+    assert put(a).T[::-1].argmax().item() == a.T[::-1].argmax()
+
+
+@pytest.mark.each_target
+def test_long_sums_stay_accurate():
+    assert mx.ones(1024, mx.bfloat16).sum().item() == 1024
+    assert mx.ones(100_000, mx.float16).mean().item() == 1
+    tenth = float(np.float32(0.1))
+    assert_close(put(np.full(1 << 24, tenth)).sum(), np.float64(tenth * 2**24), 16)
+    assert_close(put(np.full((1 << 17, 128), tenth)).sum(0), np.full(128, tenth * 2**17), 16)
+    assert mx.full(4, 2**31 - 1).mean().item() == 2**31
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1])
+def test_mean_var_std(axis):
+    a = sample(np.random.default_rng(0), (300, 500), "float32") + 1000
+    x = put(a)
+    assert_close(x.mean(axis), wide(a).mean(axis))
+    assert_close(x.var(axis, ddof=1), wide(a).var(axis, ddof=1), 16)
+    assert_close(x.std(axis, keepdims=True), wide(a).std(axis, keepdims=True), 16)
+
+
+def test_empty_arrays():
+    x = mx.zeros((3, 0))
+    assert x.sum(1).tolist() == [0, 0, 0] and x.prod(1).tolist() == [1, 1, 1]
+    assert x.all().item() and not x.any().item()
+    assert x.max(0).shape == (0,) and np.isnan(get(x.mean()))
+    with pytest.raises(ValueError, match="max: an empty axis"):
+        x.max(1)
+
+
+def test_bad_axes():
+    with pytest.raises(ValueError, match="sum: axis 2 is out of range for 2 axes"):
+        mx.ones((2, 3)).sum(2)
+    with pytest.raises(ValueError, match="axis 1 is given twice"):
+        mx.ones((2, 3)).sum((1, -1))
+
+
+@pytest.mark.cpu
+def test_the_number_of_threads_changes_no_bit():
+    program = """
+import hashlib, numpy as np, wootz.core as mx
+mx.set_default_device(mx.cpu)
+x = mx.array(np.random.default_rng(0).standard_normal((700, 5000)))
+results = [x.sum(), x.sum(0), x.var(1), x @ x.T, x[:40] @ x[:50].T, x[0] @ x.T, x[:, 0] @ x]
+print(hashlib.sha256(b"".join(np.array(each).tobytes() for each in results)).hexdigest())
+"""
+    assert len({run_python("-c", program, WOOTZ_NUM_THREADS=n) for n in "137"}) == 1

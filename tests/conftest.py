@@ -24,8 +24,16 @@ def pytest_collection_modifyitems(config, items):
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("each_target") and mx.default_device() == mx.cpu:
         metafunc.parametrize("cpu_target", CPU_TARGETS, indirect=True)
+    if "gemm" in metafunc.fixturenames and mx.default_device() == mx.gpu:
+        metafunc.parametrize("gemm", ["own", "portable"], indirect=True)
 
 
 @pytest.fixture(autouse=True)
 def cpu_target(request):
     mx.set_cpu_target(getattr(request, "param", CPU_TARGETS[0]))
+
+
+@pytest.fixture
+def gemm(request, monkeypatch):
+    """On the GPU, forces each of our own GEMMs in turn."""
+    monkeypatch.setenv("WOOTZ_GEMM", getattr(request, "param", ""))

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import wootz.core as mx
+from products import masked_case
 from programs import Program
-from support import DTYPES, INTEGERS, put, run_python
+from support import DTYPES, FLOATS, INTEGERS, put, run_python
 from test_elementwise import ARITHMETIC, BITS, COMPARISONS
 from test_fusion import PROGRAMS
 from test_math import BINARY, FUNCTIONS
@@ -48,6 +49,22 @@ def test_every_layout_of_threads(architecture):
 def test_random_programs(architecture):
     results = [value.ours for seed in range(60) for value in Program(seed).outputs]
     assert mx.precompile(results, architecture=architecture) > 30
+
+
+@each_architecture
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_every_product_kernel(dtype, architecture):
+    masks = ["mask_out", "mask_lhs", "mask_rhs"]
+    results = [
+        masked_case((200, 136, 264), dtype, 32, masks, transposed=(1, 1))[0] + 1,
+        masked_case((515, 2001, 513), dtype, 64, ["mask_rhs"])[0],
+        masked_case((40, 40, 40), dtype, 128, masks, scaled=True)[0],
+        masked_case((304, 520, 2), dtype, 64, masks)[0],
+        masked_case((1, 520, 304), dtype, 64, masks, scaled=True)[0],
+    ]
+    a, b, picks = put(np.ones((40, 1, 64)), dtype), put(np.ones((4, 64, 64)), dtype), mx.arange(40)
+    results += [mx.gather_mm(a, b, picks, picks), mx.segmented_mm(b[0], b[1], picks.reshape(20, 2))]
+    assert mx.precompile(results, architecture=architecture) > len(results)
 
 
 def test_the_disk_cache_is_used_and_survives_damage(tmp_path):

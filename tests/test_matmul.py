@@ -6,7 +6,7 @@ from support import FLOATS, assert_close, assert_equal, get, kinds, put, sample,
 
 # Vectors on either side, edges of tiles, several slabs of k, and a split k.
 SIZES = [(1, 1, 1), (1, 700, 300), (300, 700, 1), (3, 1000, 2500), (530, 40, 4), (2, 20_000, 3)]
-SIZES += [(5, 3, 7), (33, 65, 31), (264, 1104, 296), (1100, 30, 70), (40, 9000, 24)]
+SIZES += [(5, 3, 7), (33, 65, 31), (264, 1104, 296), (1100, 30, 70), (40, 9000, 24), (515, 77, 513)]
 
 
 @pytest.mark.each_target
@@ -18,6 +18,16 @@ def test_sizes_and_transposes(m, k, n, dtype):
         (x, a), (y, b) = matrix(rng, (m, k), dtype, a_transposed), matrix(rng, (k, n), dtype, b_transposed)
         assert kinds(x @ y) == ["matmul"]
         assert_product(x @ y, a, b)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_our_own_gemm_on_dense_products(dtype, gemm):
+    test_sizes_and_transposes(264, 1104, 296, dtype)
+    test_batches_and_vectors((2, 1, 136, 40), (3, 40, 72), dtype)
+    test_addmm((48,), dtype)
+    test_an_epilogue_changes_no_bit_of_the_elementwise_work(200, 72, 264, dtype)
+    test_an_epilogue_changes_no_bit_of_the_elementwise_work(16, 8192, 16, dtype)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64"])

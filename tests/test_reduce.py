@@ -49,7 +49,9 @@ def test_dtypes(dtype, axis):
     for name, result in zip(names, results, strict=False):
         assert_equal(result, getattr(a, name)(axis))
     if a.dtype.kind in "fc":
-        assert_close(results[-1], wide(a).sum(axis), 1, np.abs(wide(a)).sum(axis))
+        # NumPy's own float64 sum down a column is less accurate than this asks for.
+        exact = a.astype(np.result_type(a, np.longdouble)).sum(axis)
+        assert_close(results[-1], exact, 1, np.abs(wide(a)).sum(axis))
     else:
         assert_equal(results[-1], a.sum(axis))
 

@@ -6,6 +6,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/tune.h"
 #include "core/util.h"
 #include "cpu/kernels.h"
 #include "cpu/machine/builder.h"
@@ -134,7 +135,7 @@ class Fused final : public CpuKernel {
   /// Long steps between loads keep the hardware from running far enough ahead by itself.
   void add_prefetches(SweepBuilder& builder, int pass) const {
     constexpr int64_t kPrefetchFrom = int64_t{1} << 20;
-    constexpr int64_t kAheadBytes = 2048;
+    const int64_t kAheadBytes = tune("T_AHEAD", 2048); if (kAheadBytes == 0) return;
     // Of the loads that share a buffer and strides, as a stencil's do, the one that leads.
     std::vector<const Instruction*> leaders;
     for (const Instruction& each : kernel_.code) {

@@ -3,19 +3,20 @@
 #include <algorithm>
 #include <tuple>
 
+#include "core/tune.h"
 #include "core/util.h"
 
 namespace wootz::cpu {
 namespace {
 
 // Tiles that are staged, or swept more than once, should stay in L1.
-constexpr int64_t kStagedElements = 4096;
+#define kStagedElements int64_t(tune("T_STAGED", 4096))
 // Other tiles are only as large as it takes to hide the cost of starting one.
 constexpr int64_t kDirectElements = 16384;
 // A row that is kept between passes should stay in L2.
 constexpr int64_t kLongestKeptRow = 32768;
 // A transposed tile reads runs of this many elements.
-constexpr int64_t kTransposedRun = 32;
+#define kTransposedRun int64_t(tune("T_TRUN", 32))
 // A float32 lane adds up about this many values before they go to a double.
 constexpr int64_t kLongestRun = 128;
 // The cost, in additions, of a task that is worth handing to another thread.

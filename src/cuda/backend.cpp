@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "cuda/compiler.h"
 #include "cuda/gpu.h"
-#include "cuda/library_product.h"
+#include "cuda/gemm/library_product.h"
 #include "cuda/recipe.h"
 
 namespace wootz::cuda {
@@ -55,9 +55,10 @@ class GpuKernel final : public Executable {
     // The most that a kernel's parameters may take.
     constexpr size_t kParameterBytes = 32764;
     Gpu& gpu = Gpu::current();
-    if (product_ != nullptr) product_->launch(arguments);
     const std::shared_ptr<IndexCheck> verdict = recipe_.checks.empty() ? nullptr : gpu.new_check(recipe_.checks);
-    for (size_t i = 0; i < functions_.size(); ++i) {
+    for (size_t i = 0; i <= functions_.size(); ++i) {
+      if (product_ != nullptr && i == recipe_.product_position) product_->launch(arguments);
+      if (i == functions_.size()) break;
       const Launch& each = recipe_.launches[i];
       alignas(128) char bytes[kParameterBytes];
       each.fields.fill(bytes, arguments, gpu.counters, verdict != nullptr ? verdict->fault() : nullptr);

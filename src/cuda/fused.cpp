@@ -16,18 +16,17 @@ std::string strides_name(size_t strides) { return fmt::format("stride{}", stride
 /// Every fused kernel but a transposing map. A map is the case of one pass with no reductions.
 class RowWriter {
  public:
-  explicit RowWriter(FusedKernel kernel)
+  RowWriter(FusedKernel kernel, int64_t& workspace_bytes)
       : kernel_(std::move(kernel)), geometry_(choose_rows(kernel_)), passes_(kernel_), work_(passes_.work(kernel_, geometry_.one_round)),
         length_(element_count(kernel_.inner_shape())), out_(needs_wide_index(kernel_.shape, kernel_.strides)),
-        runs_{kernel_, out_, geometry_.vector, length_ % geometry_.vector != 0} {}
+        runs_{kernel_, out_, geometry_.vector, length_ % geometry_.vector != 0},
+        workspace_bytes_(workspace_bytes), leader_(neighbouring_loads(kernel_, geometry_.vector)), in_array_(values_in_arrays()) {}
 
-  Recipe write() && {
+  Launch write() && {
     declare_operands(kernel_, out_.fields);
     out_.line("void run() const {{");
     find_row();
-    for (size_t i = 0; geometry_.one_round && i < kernel_.code.size(); ++i) {
-      if (!passes_.per_row[i]) runs_.declare(static_cast<int>(i), geometry_.packs);
-    }
+    for (size_t i = 0; i < kernel_.code.size(); ++i) declare(static_cast<int>(i));
     for (int pass = 0; pass < passes_.count; ++pass) {
       row_values(pass);
       sweep(pass);
@@ -43,11 +42,50 @@ class RowWriter {
     const std::string entry = passes_.reductions == 0 ? "wootz_map" : passes_.splittable() ? "wootz_reduce" : "wootz_row";
     const std::string headers = fmt::format("#include \"elementwise.cuh\"\n{}", passes_.reductions > 0 ? "#include \"reduce.cuh\"\n" : "");
     std::string source = out_.fields.source(headers, out_.text, entry, fmt::to_string(geometry_.threads()));
-    return {.launches = {{entry, std::move(source), std::move(out_.fields), geometry_.blocks(), geometry_.threads()}}, .workspace_bytes = workspace_bytes_};
+    return {entry, std::move(source), std::move(out_.fields), geometry_.blocks(), geometry_.threads()};
   }
 
  private:
-  std::string name(int value) const { return passes_.per_row[value] ? fmt::format("v{}", value) : Runs::element(value); }
+  /// The values that outlive the loop which makes them. The others are locals, which compile faster.
+  std::vector<bool> values_in_arrays() const {
+    std::vector<bool> needed(kernel_.code.size(), false);
+    for (const Store& store : kernel_.stores) needed[store.value] = true;
+    for (int pass = 0; pass < passes_.count; ++pass) {
+      for (size_t i = 0; i < needed.size(); ++i) {
+        needed[i] = needed[i] || kernel_.code[i].kind != Kind::Apply;
+        for (const int arg : kernel_.code[i].args) {
+          if (arg >= 0 && (work_[pass][i] || reduces_in(i, pass)) && !work_[pass][arg]) needed[arg] = true;
+        }
+      }
+    }
+    for (size_t i = 0; i < needed.size(); ++i) needed[i] = needed[i] && !passes_.per_row[i];
+    return needed;
+  }
+
+  std::string pack_type(int load) const {
+    const Dtype dtype = kernel_.code[load].dtype;
+    return fmt::format("Pack<{}, {}>", type_name(dtype), kBufferAlignment / size_of(dtype));
+  }
+
+  void declare(int value) {
+    const Instruction& each = kernel_.code[value];
+    if (leader_[value] < 0 && in_array_[value]) runs_.declare(value, geometry_.packs);
+    if (leader_[value] != value) return;
+    if (in_array_[value]) return out_.line("{} v{}[{}];", pack_type(value), value, geometry_.packs);
+    out_.line("const auto v{0} = *reinterpret_cast<const {1}*>(in{0} + row{2});", value, pack_type(value), each.access.strides);
+  }
+
+  void load(int value) {
+    if (leader_[value] < 0) return runs_.load(value);
+    out_.line("if (left > 0) v{0}[k] = *reinterpret_cast<const {1}*>(in{0} + at{2});", value, pack_type(value), kernel_.code[value].access.strides);
+  }
+
+  std::string name(int value) const {
+    if (const int leader = leader_[value]; leader >= 0) {
+      return fmt::format("v{}{}.of[{}]", leader, in_array_[value] ? "[k]" : "", kernel_.code[value].access.offset - kernel_.code[leader].access.offset);
+    }
+    return in_array_[value] ? Runs::element(value) : fmt::format("v{}", value);
+  }
   ValueName namer() const {
     return [this](int value) { return name(value); };
   }
@@ -83,8 +121,8 @@ class RowWriter {
   void row_values(int pass) {
     for (size_t i = 0; i < kernel_.code.size(); ++i) {
       const Instruction& each = kernel_.code[i];
-      if (!passes_.per_row[i] || passes_.known[i] != pass) continue;
-      const std::string value = each.kind == Kind::Apply    ? applied(each, namer())
+      if (!passes_.per_row[i] || passes_.known[i] != pass || leader_[i] >= 0) continue;
+      const std::string value = each.kind == Kind::Apply    ? applied(kernel_, static_cast<int>(i), namer())
                                 : each.kind == Kind::Reduce ? fmt::format("total{}.result()", i)
                                 : each.kind == Kind::Scalar ? fmt::format("in{}", i)
                                                             : fmt::format("in{}[row{}]", i, each.access.strides);
@@ -121,14 +159,13 @@ class RowWriter {
       out_.line("for (Index first = begin + lane * {}; first < end; first += {}) {{", geometry_.vector, geometry_.round());
     }
     for (int i = 0; i < size; ++i) {
-      if (work[i] && !geometry_.one_round) runs_.declare(i, geometry_.packs);
       // Each round is summed by itself first, which keeps a long sum accurate.
       if (reduces_in(i, pass) && kernel_.code[i].reducer == Reducer::Sum) out_.line("{} part{};", reducer_type(i), i);
     }
     // All of a round's loads are in flight before the first is used, or anything is stored.
     each_run();
     for (int i = 0; i < size; ++i) {
-      if (work[i] && kernel_.code[i].kind != Kind::Apply) runs_.load(i);
+      if (work[i] && kernel_.code[i].kind != Kind::Apply && (leader_[i] < 0 || leader_[i] == i)) load(i);
     }
     out_.line("}}");
 
@@ -137,7 +174,9 @@ class RowWriter {
     out_.unrolled("j", geometry_.vector);
     for (int i = 0; i < size; ++i) {
       const Instruction& each = kernel_.code[i];
-      if (work[i] && each.kind == Kind::Apply) out_.line("{} = {};", name(i), applied(each, namer()));
+      if (work[i] && each.kind == Kind::Apply) {
+        out_.line("{}{} = {};", in_array_[i] ? "" : fmt::format("const {} ", type_name(each.dtype)), name(i), applied(kernel_, i, namer()));
+      }
     }
     for (int i = 0; i < size; ++i) {
       if (!reduces_in(i, pass)) continue;
@@ -183,12 +222,14 @@ class RowWriter {
   int64_t length_;
   Writer out_;
   Runs runs_;
-  int64_t workspace_bytes_ = 0;
+  int64_t& workspace_bytes_;
+  std::vector<int> leader_;
+  std::vector<bool> in_array_;
 };
 
 /// A map over square tiles of its last two axes. The loads that run along the last axis but one
 /// go through shared memory, so that both they and the stores are coalesced.
-Recipe write_transpose(const FusedKernel& kernel) {
+Launch write_transpose(const FusedKernel& kernel) {
   constexpr int kThreads = 256;
   constexpr int64_t kSharedBytes = 40 << 10;
   constexpr size_t kShortBody = 8;
@@ -240,7 +281,7 @@ Recipe write_transpose(const FusedKernel& kernel) {
   const ValueName name = [](int value) { return fmt::format("v{}", value); };
   for (int i = 0; i < size; ++i) {
     const Instruction& each = kernel.code[i];
-    const std::string value = each.kind == Kind::Apply    ? applied(each, name)
+    const std::string value = each.kind == Kind::Apply    ? applied(kernel, i, name)
                               : each.kind == Kind::Scalar ? fmt::format("in{}", i)
                               : staged[i]                 ? fmt::format("turned{}[x][y]", i)
                                                           : fmt::format("loaded{}[k]", i);
@@ -250,14 +291,20 @@ Recipe write_transpose(const FusedKernel& kernel) {
   out.line("}}");
   out.line("}}");
   std::string source = out.fields.source("#include \"elementwise.cuh\"\n", out.text, "wootz_transpose", fmt::to_string(kThreads));
-  return {.launches = {{"wootz_transpose", std::move(source), std::move(out.fields), element_count(tiles), kThreads}}};
+  return {"wootz_transpose", std::move(source), std::move(out.fields), element_count(tiles), kThreads};
 }
 
 }  // namespace
 
-Recipe make_recipe(const FusedKernel& kernel, const Target& /*target*/) {
+Launch fused_launch(const FusedKernel& kernel, int64_t& workspace_bytes) {
   FusedKernel arranged = kernel;
-  return arrange_transpose(arranged) ? write_transpose(arranged) : RowWriter(std::move(arranged)).write();
+  return arrange_transpose(arranged) ? write_transpose(arranged) : RowWriter(std::move(arranged), workspace_bytes).write();
+}
+
+Recipe make_recipe(const FusedKernel& kernel, const Target& /*target*/) {
+  Recipe recipe;
+  recipe.launches.push_back(fused_launch(kernel, recipe.workspace_bytes));
+  return recipe;
 }
 
 }  // namespace wootz::cuda

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "core/buffer.h"
+#include "core/tune.h"
 #include "core/util.h"
 #include "cuda/target.h"
 
@@ -13,12 +14,12 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-static int tune(const char* name, int value) { const char* s = std::getenv(name); return s ? std::atoi(s) : value; }  // TUNE
+
 
 #define kBlock tune("T_BLOCK", 256)
 constexpr int kLargestBlock = 1024;
 // Enough blocks to fill the largest GPU several times over, so that the last wave costs little.
-#define kEnoughBlocks int64_t(tune("T_ENOUGH", 4096))
+#define kEnoughBlocks int64_t(tune("T_ENOUGH", 2048))
 
 int power_of_two(int64_t at_least, int most) { return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::min<int64_t>(at_least, most)))); }
 
@@ -36,7 +37,7 @@ const Strides* main_strides(const FusedKernel& kernel) {
 /// How many elements a thread should have in hand: enough loads in flight to cover the latency of
 /// memory, but not so many copies of a long body that it is slow to compile.
 int elements_per_thread(const FusedKernel& kernel, int most) {
-  constexpr int64_t kMostUnrolledWork = 400;
+  const int64_t kMostUnrolledWork = tune("T_WORK", 400);
   const Passes passes(kernel);
   int64_t work = 1;
   for (size_t i = 0; i < kernel.code.size(); ++i) {
@@ -51,7 +52,7 @@ RowGeometry for_map(const FusedKernel& kernel, int64_t rows, int64_t length) {
   constexpr size_t kLongBody = 96;
   RowGeometry geometry{.one_round = true};
   if (rows * length > kSmall && kernel.code.size() <= kLongBody) {
-    geometry.vector = vector_width(kernel, 16);
+    geometry.vector = vector_width(kernel, std::max(elements_per_thread(kernel, 16), 2));
     geometry.packs = geometry.vector == 1 ? std::max(elements_per_thread(kernel, tune("T_SCALAR", 8)), 4) : tune("T_PACKS", 1);
     geometry.packs = power_of_two(ceil_div(length, geometry.vector), geometry.packs);
   }
@@ -72,7 +73,7 @@ RowGeometry across_rows(const FusedKernel& kernel, int64_t rows, int64_t length)
 
 RowGeometry along_rows(const FusedKernel& kernel, int64_t length, bool one_pass) {
   RowGeometry geometry{.vector = vector_width(kernel, 8)};
-  const int elements = elements_per_thread(kernel, one_pass ? tune("T_RED", 16) : tune("T_ROW", 8));
+  const int elements = elements_per_thread(kernel, one_pass ? tune("T_RED", 32) : tune("T_ROW", 4));
   geometry.packs = power_of_two(ceil_div(length, geometry.vector), std::clamp(elements / geometry.vector, 1, 8));
   geometry.lanes = power_of_two(ceil_div(length, geometry.round()), one_pass ? kBlock : kLargestBlock);
   // A row that is swept again stays in registers if 16 elements for each thread can hold it.
@@ -116,6 +117,30 @@ int vector_width(const FusedKernel& kernel, int most) {
   // A run must not straddle two of a row's axes.
   while (kernel.shape.size() > kernel.outer_rank + 1 && kernel.shape.back() % width != 0) width /= 2;
   return static_cast<int>(width);
+}
+
+std::vector<int> neighbouring_loads(const FusedKernel& kernel, int vector) {
+  const int size = static_cast<int>(kernel.code.size());
+  std::vector<int> leader(size, -1);
+  // With several passes, a pack's loads might be needed in different ones.
+  if (vector > 1 || !Passes(kernel).splittable()) return leader;
+  for (int first = 0; first < size; ++first) {
+    const Instruction& load = kernel.code[first];
+    const int64_t width = kBufferAlignment / static_cast<int64_t>(size_of(load.dtype));
+    if (load.kind != Kind::Load || load.access.offset % width != 0 ||
+        std::ranges::any_of(kernel.strides_of(load.access), [&](int64_t stride) { return stride % width != 0; })) {
+      continue;
+    }
+    std::vector<int> pack(width, -1);
+    for (int i = 0; i < size; ++i) {
+      const Access& other = kernel.code[i].access;
+      const int64_t place = other.offset - load.access.offset;
+      if (kernel.code[i].kind == Kind::Load && other.buffer == load.access.buffer && other.strides == load.access.strides && place >= 0 && place < width && pack[place] < 0) pack[place] = i;
+    }
+    if (pack[0] != first || std::ranges::find(pack, -1) != pack.end()) continue;
+    for (const int each : pack) leader[each] = first;
+  }
+  return leader;
 }
 
 RowGeometry choose_rows(FusedKernel& kernel) {

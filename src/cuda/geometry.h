@@ -23,6 +23,10 @@ bool needs_wide_index(const Shape& shape, std::span<const Strides> strides);
 /// The most adjacent elements that a thread can move at once for every access, up to `most`.
 int vector_width(const FusedKernel& kernel, int most);
 
+/// Where threads take single elements, the loads that together fill an aligned 16 bytes are made as
+/// one. Gives each such load the first of its pack, and other instructions -1.
+std::vector<int> neighbouring_loads(const FusedKernel& kernel, int vector);
+
 /// `lanes` threads share each row, and a block has `rows` rows. In one round a thread takes
 /// `packs` runs of `vector` adjacent elements.
 struct RowGeometry {

@@ -67,19 +67,20 @@ struct Launch {
   int shared_bytes = 0;
 };
 
-/// A product for cuBLASLt, which writes it row-major to `out`, or to the workspace.
+/// A product for cuBLASLt, which writes it row-major to `out`.
 struct LibraryProduct {
   MatmulKernel problem;
-  std::optional<Access> out;
+  Access out;
   /// The part of the workspace that the library may use.
   int64_t scratch_offset, scratch_bytes;
 };
 
 /// How one kernel description runs on a GPU. Making it needs no device.
 struct Recipe {
-  /// If there is one, it runs first.
-  std::optional<LibraryProduct> product;
   std::vector<Launch> launches;
+  /// If there is one, it runs after that many of the launches.
+  std::optional<LibraryProduct> product;
+  size_t product_position = 0;
   int64_t workspace_bytes = 0;
   /// If its kernels check indices: the op that an error names.
   std::string_view checks;
@@ -87,6 +88,13 @@ struct Recipe {
 
 /// In a description that a recipe makes for itself, the buffer that is the workspace.
 inline constexpr int kWorkspaceBuffer = 1 << 30;
+
+inline char* buffer_of(const Arguments& arguments, int buffer) {
+  return buffer == kWorkspaceBuffer ? arguments.workspace : arguments.buffers[buffer];
+}
+
+/// Any workspace that it needs goes after `workspace_bytes`, which it raises.
+Launch fused_launch(const FusedKernel& kernel, int64_t& workspace_bytes);
 
 Recipe make_recipe(const FusedKernel& kernel, const Target& target);
 Recipe make_recipe(const MatmulKernel& kernel, const Target& target);

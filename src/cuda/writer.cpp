@@ -45,12 +45,17 @@ std::string Writer::offset(std::string_view name, const Strides& strides, size_t
   return sum.empty() ? "0" : sum;
 }
 
-std::string applied(const Instruction& instruction, const ValueName& name_of) {
+std::string applied(const FusedKernel& kernel, int value, const ValueName& name_of) {
+  const Instruction& instruction = kernel.code[value];
   const auto& [a, b, c] = instruction.args;
-  const std::string_view type = type_name(instruction.dtype);
   if (instruction.op == Op::Where) return fmt::format("{} ? {} : {}", name_of(a), name_of(b), name_of(c));
-  if (instruction.op == Op::Cast) return fmt::format("to<{}>(widen({}))", type, name_of(a));
-  return fmt::format("to<{}>(op::{}(widen({}){}))", type, info(instruction.op).name, name_of(a), b < 0 ? "" : fmt::format(", widen({})", name_of(b)));
+  // Conversions that change nothing are left out, since each costs time to compile.
+  const Dtype from = kernel.code[a].dtype;
+  const auto operand = [&](int arg) { return size_of(from) < 4 ? fmt::format("widen({})", name_of(arg)) : name_of(arg); };
+  std::string result = operand(a);
+  if (instruction.op != Op::Cast) result = fmt::format("op::{}({}{})", info(instruction.op).name, result, b < 0 ? "" : ", " + operand(b));
+  const bool converts = size_of(instruction.dtype) < 4 || (instruction.op == Op::Cast && from != instruction.dtype);
+  return converts ? fmt::format("to<{}>({})", type_name(instruction.dtype), result) : result;
 }
 
 void declare_operands(const FusedKernel& kernel, Fields& fields) {
@@ -76,7 +81,9 @@ void Runs::load(int value) const {
   const Instruction& each = kernel.code[value];
   const int strides = each.access.strides;
   const int64_t step = kernel.strides[strides].back();
-  if (each.kind == Kind::Load && (step != 0 || vector == 1)) {
+  if (vector == 1) {
+    out.line("if (left > 0) v{0}[k].of[0] = in{0}[at{1}];", value, strides);
+  } else if (each.kind == Kind::Load && step != 0) {
     out.line("v{0}[k].load<{1}>(in{0} + at{2}, left);", value, ragged, strides);
   } else {
     const std::string by = step == 0 ? "0" : out.index(fmt::format("step{}", strides), step);

@@ -47,7 +47,7 @@ class Writer {
 using ValueName = std::function<std::string(int value)>;
 
 /// The expression of an instruction that applies an op.
-std::string applied(const Instruction& instruction, const ValueName& name_of);
+std::string applied(const FusedKernel& kernel, int value, const ValueName& name_of);
 
 /// Adds the fields that a fused kernel's loads, counters, scalars and stores need. Instruction 3's
 /// is `in3`, and store 1's is `out1`.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <variant>
 #include <vector>
 
@@ -51,6 +52,8 @@ struct MatmulKernel {
   /// row-major.
   FusedKernel epilogue;
 
+  /// The strides of every operand, each of which starts with the batch's.
+  SmallVector<Strides*> operand_strides();
   int64_t batch_count() const { return element_count(batch); }
   bool masked() const { return mask_out || mask_lhs || mask_rhs; }
   /// Whether the epilogue only stores the product.
@@ -62,9 +65,11 @@ struct MatmulKernel {
 /// What a back end is asked to run: plain data, in which buffers and scalars are argument numbers.
 using Kernel = std::variant<FusedKernel, MatmulKernel, GatherKernel>;
 
-/// The epilogue as a kernel of its own, which loads the product from `buffer`.
-FusedKernel detached_epilogue(const MatmulKernel& kernel, int buffer);
-/// The epilogue that stores a product of `shape` in `buffer`.
-FusedKernel storing_epilogue(const Shape& shape, Dtype dtype, int buffer);
+/// The epilogue that only stores a product of `shape`, row-major.
+FusedKernel storing_epilogue(const Shape& shape, Dtype dtype, Access to);
+/// The epilogue with `prologue` in front. The last value of that, cast if need be, is the product.
+FusedKernel with_product_from(FusedKernel epilogue, std::span<const Instruction> prologue);
+/// The epilogue as a kernel of its own, which adds up `parts` row-major results that lie in turn.
+FusedKernel detached_epilogue(const MatmulKernel& kernel, Access from, Dtype dtype, int64_t parts);
 
 }  // namespace wootz

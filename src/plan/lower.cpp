@@ -142,13 +142,7 @@ void settle_strides(Strides& strides, int64_t rows, int64_t columns) {
 
 /// Merges batch axes, and folds the last of them into the rows where `b` is the same along it.
 void simplify_batch(MatmulKernel& kernel) {
-  SmallVector<Strides*> all{&kernel.a.layout.strides, &kernel.b.layout.strides};
-  for (auto* each : {&kernel.mask_out, &kernel.mask_lhs, &kernel.mask_rhs, &kernel.segments}) {
-    if (*each) all.push_back(&(*each)->layout.strides);
-  }
-  for (auto* each : {&kernel.a_index, &kernel.b_index}) {
-    if (*each) all.push_back(&(*each)->indices.layout.strides);
-  }
+  SmallVector<Strides*> all = kernel.operand_strides();
   const bool plain = all.size() == 2;
   for (Strides& each : kernel.epilogue.strides) all.push_back(&each);
 
@@ -264,7 +258,7 @@ Lowered lower_call(const Snapshot& graph, const Call& call, const Group*& reader
   } else {
     reader = nullptr;
   }
-  kernel.epilogue = epilogue ? *std::move(epilogue) : storing_epilogue(node.shape, node.dtype, own_output());
+  kernel.epilogue = epilogue ? *std::move(epilogue) : storing_epilogue(node.shape, node.dtype, {own_output()});
   simplify_batch(kernel);
   launch.kernel = std::move(kernel);
   return out;

@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "core/dtype.h"
+#include "core/tune.h"
 #include "core/util.h"
 #include "cpu/gemm/product.h"
 #include "cpu/pages.h"

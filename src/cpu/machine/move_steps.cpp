@@ -32,7 +32,7 @@ void finish(const Step*, char* const*, int64_t, int64_t, Register, Register, Reg
 template <class T, int kCount>
 HWY_INLINE void load(State& s) {
   const T* from = s.operand<T>();
-  WOOTZ_EACH(i, kCount) s.set(i, load_lanes(from + i * kLanes<LaneOf<T>>));
+  WOOTZ_IN_ORDER(i, kCount) s.set(i, load_lanes(from + i * kLanes<LaneOf<T>>));
   if (kCount == kHalf) s.fill_upper_half();
 }
 
@@ -60,7 +60,7 @@ HWY_INLINE void broadcast(State& s) {
 template <int kLines>
 HWY_INLINE void prefetch(State& s) {
   const char* from = s.operand<char>();
-  WOOTZ_EACH(i, kLines) hwy::Prefetch(from + i * kCacheLine);
+  WOOTZ_IN_ORDER(i, kLines) __builtin_prefetch(from + i * kCacheLine, 0, 2);
 }
 
 /// Calls `f` with a zero of the type in which `dtype` is loaded and stored.
@@ -207,7 +207,7 @@ HWY_INLINE void select(State& s) {
   const Tag<T> d;
   const T* yes = s.operand<T>(0);
   const T* no = s.operand<T>(1);
-  WOOTZ_EACH(i, kRegisters) {
+  WOOTZ_IN_ORDER(i, kRegisters) {
     s.set(i, hn::IfThenElse(hn::Eq(s.get<T>(i), hn::Zero(d)), hn::LoadU(d, no + i * kLanes<T>), hn::LoadU(d, yes + i * kLanes<T>)));
   }
 }

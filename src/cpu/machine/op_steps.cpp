@@ -156,9 +156,10 @@ HWY_INLINE void binary_step(State& s) {
   constexpr bool kScalar = kForm == Form::RightScalar || kForm == Form::LeftScalar;
   constexpr bool kSwapped = kForm == Form::LeftInMemory || kForm == Form::LeftScalar;
   const T* operand = s.operand<T>();
-  WOOTZ_EACH(i, kRegisters) {
+  const Vec<T> scalar = hn::Set(d, kScalar ? *operand : 0);
+  WOOTZ_IN_ORDER(i, kRegisters) {
     const Vec<T> own = s.get<T>(i);
-    const Vec<T> other = kForm == Form::BothInRegisters ? own : kScalar ? hn::Set(d, *operand) : hn::LoadU(d, operand + i * kLanes<T>);
+    const Vec<T> other = kForm == Form::BothInRegisters ? own : kScalar ? scalar : hn::LoadU(d, operand + i * kLanes<T>);
     s.set(i, kSwapped ? binary<kOp, T>(other, own) : binary<kOp, T>(own, other));
   }
 }

@@ -9,11 +9,18 @@
 
 #include <hwy/highway.h>
 
+#include <atomic>
+
 #include "cpu/machine/step.h"
 
 // Unrolled, so that the registers are never indexed at run time.
 #undef WOOTZ_EACH
 #define WOOTZ_EACH(i, count) HWY_UNROLL(8) for (int i = 0; i < (count); ++i)
+// The same, with its loads kept in the order of their addresses. Left to shuffle them, the compiler
+// hides the stream from the hardware's prefetcher, which halves the speed from memory.
+#undef WOOTZ_IN_ORDER
+#define WOOTZ_IN_ORDER(i, count) \
+  HWY_UNROLL(8) for (int i = 0; i < (count); ++i, std::atomic_signal_fence(std::memory_order_acq_rel))
 
 HWY_BEFORE_NAMESPACE();
 namespace wootz::cpu::HWY_NAMESPACE {

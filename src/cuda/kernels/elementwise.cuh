@@ -43,7 +43,6 @@ WOOTZ_UNARY(rsqrt, ::rsqrt(a))
 WOOTZ_UNARY(exp, ::exp(a))
 WOOTZ_UNARY(expm1, ::expm1(a))
 WOOTZ_UNARY(log, ::log(a))
-WOOTZ_UNARY(log2, ::log2(a))
 WOOTZ_UNARY(log10, ::log10(a))
 WOOTZ_UNARY(log1p, ::log1p(a))
 WOOTZ_UNARY(arcsin, ::asin(a))
@@ -85,6 +84,13 @@ template <class T>
 __forceinline__ T abs(T a) {
   if constexpr (is_float<T>) return ::fabs(a);
   return a < 0 ? negative(a) : a;
+}
+
+template <class T>
+__forceinline__ T log2(T a) {
+  // The library's float64 form is not always whole at a power of two.
+  int exponent;
+  return same<T, f64> && ::frexp(a, &exponent) == T(0.5) ? T(exponent - 1) : ::log2(a);
 }
 
 template <class T>

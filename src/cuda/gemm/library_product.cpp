@@ -1,4 +1,4 @@
-#include "cuda/library_product.h"
+#include "cuda/gemm/library_product.h"
 
 #include <complex>
 
@@ -49,7 +49,7 @@ class Product final : public Executable {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, describe_operand(b_, CUBLASLT_MATMUL_DESC_TRANSA, p.b, p.k, p.n));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, describe_operand(a_, CUBLASLT_MATMUL_DESC_TRANSB, p.a, p.m, p.k));
     describe(out_, p.product_dtype, p.n, p.m, p.n, p.m * p.n);
-    const uint32_t out_alignment = alignment((product.out ? product.out->offset : 0) | p.n, p.product_dtype);
+    const uint32_t out_alignment = alignment(product.out.offset | p.n, p.product_dtype);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, out_alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, out_alignment);
     int found = 0;
@@ -65,10 +65,10 @@ class Product final : public Executable {
     const double zero = 0;
     const void* alpha = p.a.dtype == float64 ? static_cast<const void*>(&wide_one) : &one;
     const auto out_item = static_cast<int64_t>(size_of(p.product_dtype));
-    char* out = product_.out ? arguments.buffers[product_.out->buffer] + product_.out->offset * out_item : arguments.workspace;
+    char* out = buffer_of(arguments, product_.out.buffer) + product_.out.offset * out_item;
     for (int64_t i = 0; i < element_count(looped_); ++i, out += batch_ * p.m * p.n * out_item) {
       const auto start = [&](const Operand& matrix) {
-        return arguments.buffers[matrix.buffer] + (matrix.layout.offset + offset_of(i, looped_, matrix.layout.strides)) * static_cast<int64_t>(size_of(matrix.dtype));
+        return buffer_of(arguments, matrix.buffer) + (matrix.layout.offset + offset_of(i, looped_, matrix.layout.strides)) * static_cast<int64_t>(size_of(matrix.dtype));
       };
       check(cublas().cublasLtMatmul(handle(), &operation_, alpha, start(p.b), &b_, start(p.a), &a_, &zero, out, &out_, out, &out_, &choice_.algo,
                                     arguments.workspace + product_.scratch_offset, product_.scratch_bytes, Gpu::current().stream),

@@ -1,0 +1,234 @@
+// The GEMM for sm_80 and later, for any dtype, alignment and mask. Eight warps share a tile of 128
+// by 128, and each has two cells of 32 by 32 that it multiplies or skips on their own: with
+// mma.sync for half types, and with FMA for the others.
+
+#pragma once
+
+#include "tiles.cuh"
+
+namespace portable {
+
+constexpr int kThreads = 256;
+constexpr int kCell = 32;
+constexpr int kStages = 3;
+constexpr int kChunkBytes = 16;
+
+/// One operand's part of a stage, as it lies in memory: 128 rows by 64 bytes of k.
+template <class T, bool kAlongK>
+struct Panel {
+  static constexpr int kChunk = kChunkBytes / sizeof(T);
+  static constexpr int kDepth = 4 * kChunk;
+  // A chunk of padding puts neighbouring lines in different banks.
+  static constexpr int kPitch = (kAlongK ? kDepth : kTileRows) + kChunk;
+  static constexpr bool along_k = kAlongK;
+
+  __forceinline__ T* at(int row, int k) { return elements + (kAlongK ? row * kPitch + k : k * kPitch + row); }
+
+  /// Loads the live ones of boxes `first_box` to `first_box + 3`. What lies outside the matrix or
+  /// the range of k becomes zero.
+  template <bool kAligned, class Work>
+  __forceinline__ void load(const T* matrix, Index pitch, Index row_end, const Work& work, int first_box, u32 boxes, Index first_k) {
+    constexpr int kPerLine = (kPitch - kChunk) / kChunk;
+#pragma unroll
+    for (int round = 0; round < 2; ++round) {
+      const int chunk = round * kThreads + threadIdx.x;
+      const int line = chunk / kPerLine, along = chunk % kPerLine * kChunk;
+      const int local = kAlongK ? line : along, box = first_box + local / kCell;
+      const Index row = __shfl_sync(kWholeWarp, work.start, box) + local % kCell;
+      const Index k = first_k + (kAlongK ? along : line);
+      if ((boxes >> box & 1) == 0) continue;
+      T* to = elements + line * kPitch + along;
+      const T* from = matrix + (kAlongK ? row * pitch + k : k * pitch + row);
+      const auto inside = [&](int j) {
+        return kAlongK ? row < row_end && k + j >= work.site.k_begin && k + j < work.site.k_end
+                       : row + j < row_end && k >= work.site.k_begin && k < work.site.k_end;
+      };
+      if (kAligned && inside(0) && inside(kChunk - 1)) {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+      } else {
+        Pack<T, kChunk> values;
+#pragma unroll
+        for (int j = 0; j < kChunk; ++j) values.of[j] = inside(j) ? from[j] : T{};
+        *reinterpret_cast<Pack<T, kChunk>*>(to) = values;
+      }
+    }
+  }
+
+  alignas(kChunkBytes) T elements[kTileRows * (kDepth + kChunk)];
+};
+
+/// A cell's sums as tensor cores hold them.
+template <class T>
+struct TensorCell {
+  /// Four 8 by 8 matrices: rows 0 and 8 at k 0, then both at k 8.
+  template <class Panel>
+  static __forceinline__ void fetch(u32 (&r)[4], Panel& panel, int row, int k) {
+    const int lane = threadIdx.x % 32;
+    row += lane & 8;
+    k += lane / 16 * 8;
+    if constexpr (Panel::along_k) {
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(shared_address(panel.at(row + lane % 8, k))) : "memory");
+    } else {
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(shared_address(panel.at(row, k + lane % 8))) : "memory");
+    }
+  }
+
+  template <class P, class Q>
+  __forceinline__ void add_product(P& p, int row, Q& q, int column) {
+#pragma unroll
+    for (int k = 0; k < P::kDepth; k += 16) {
+      u32 a[2][4], b[2][4];
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        fetch(a[half], p, row + 16 * half, k);
+        fetch(b[half], q, column + 16 * half, k);
+      }
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        f32* d = sums + 4 * i;
+        const u32(&x)[4] = a[i / 4];
+        const u32* y = b[i / 2 % 2] + i % 2;
+#define WOOTZ_MMA(type)                                                                                                          \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[2]))
+        if constexpr (same<T, f16>) {
+          WOOTZ_MMA("f16");
+        } else {
+          WOOTZ_MMA("bf16");
+        }
+      }
+    }
+  }
+
+  template <class P, class Q, class Square>
+  __forceinline__ void put(const Square& square) const {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < 32; i += 2) square.put_pair(i / 16 * 16 + (i & 2) * 4 + lane / 4, i / 4 % 4 * 8 + lane % 4 * 2, sums[i], sums[i + 1]);
+  }
+
+  f32 sums[32] = {};
+};
+
+/// A cell's sums for FMA: each thread has 8 rows by 4 columns.
+template <class T>
+struct ScalarCell {
+  static constexpr int kChunk = kChunkBytes / sizeof(T);
+
+  /// The i-th row of one of `kSharers` threads, chosen so that their loads hit different banks.
+  template <class Panel, int kSharers>
+  static __forceinline__ int row_of(int thread, int i) {
+    return Panel::along_k ? thread + i * kSharers : (i / kChunk * kSharers + thread) * kChunk + i % kChunk;
+  }
+
+  template <int kCount, class Panel>
+  static __forceinline__ void fetch(T (&values)[kCount][kChunk], Panel& panel, int first, int thread, int k) {
+#pragma unroll
+    for (int n = 0; n < kCount; ++n) {
+      const int i = Panel::along_k ? n : n / kChunk * kChunk, step = Panel::along_k ? 0 : n % kChunk;
+      const auto chunk = *reinterpret_cast<const Pack<T, kChunk>*>(panel.at(first + row_of<Panel, kCell / kCount>(thread, i), k + step));
+#pragma unroll
+      for (int j = 0; j < kChunk; ++j) (Panel::along_k ? values[i][j] : values[i + j][step]) = chunk.of[j];
+    }
+  }
+
+  template <class P, class Q>
+  __forceinline__ void add_product(P& p, int row, Q& q, int column) {
+#pragma unroll
+    for (int k = 0; k < P::kDepth; k += kChunk) {
+      T a[8][kChunk], b[4][kChunk];
+      fetch(a, p, row, threadIdx.x / 8 % 4, k);
+      fetch(b, q, column, threadIdx.x % 8, k);
+#pragma unroll
+      for (int n = 0; n < 32 * kChunk; ++n) sums[n % 32] = multiply_add(a[n % 32 / 4][n / 32], b[n % 4][n / 32], sums[n % 32]);
+    }
+  }
+
+  template <class P, class Q, class Square>
+  __forceinline__ void put(const Square& square) const {
+#pragma unroll
+    for (int i = 0; i < 32; ++i) square.put(row_of<P, 4>(threadIdx.x / 8 % 4, i / 4), row_of<Q, 8>(threadIdx.x % 8, i % 4), sums[i]);
+  }
+
+  T sums[32] = {};
+};
+
+template <class Kernel, template <class> class CellOf, bool kPAligned, bool kQAligned, bool kScaled>
+__forceinline__ void gemm(const Kernel& kernel) {
+  using T = typename Kernel::Element;
+  using Sum = typename Kernel::Sum;
+  using Cell = CellOf<T>;
+  using P = Panel<T, Kernel::kPAlongK>;
+  using Q = Panel<T, Kernel::kQAlongK>;
+  using Work = ::Work<Kernel, kCell, kCell, kTileRows, P::kDepth>;
+  struct Stage {
+    P p;
+    Q q;
+  };
+  extern __shared__ __align__(16) char memory[];
+  auto* stages = reinterpret_cast<Stage*>(memory);
+
+  if (blockIdx.x >= Work::count(kernel)) return;
+  Work work(kernel, blockIdx.x);
+  const T* p = kernel.p + work.site.p;
+  if constexpr (Kernel::kGrouped) p = kernel.groups->in_place ? p : kernel.sorted;
+  // The four warps that share rows sit on different schedulers, so dead rows idle none of those.
+  const int warp = threadIdx.x / 32, first_cell = warp / 4 * 2, q_box = Work::kPBoxes + warp % 4;
+  const Index first_row = work.first_row + first_cell * kCell, column = __shfl_sync(kWholeWarp, work.start, q_box);
+  Cell cells[2];
+  bool wanted[2];
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    wanted[i] = first_row + i * kCell < work.row_end && column < kernel.columns && work.site.of_out.at(first_row + i * kCell, column) != 0;
+  }
+
+  // The steps whose loads are under way, oldest first. One with no boxes is past the end.
+  struct Step {
+    Index k;
+    u32 boxes;
+  } queue[kStages] = {};
+  for (int turn = 0;; ++turn) {
+    asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 2) : "memory");
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i + 1 < kStages; ++i) queue[i] = queue[i + 1];
+    const Step now = queue[0];
+    if (turn >= kStages - 1 && now.boxes == 0) break;
+
+    Step& later = queue[kStages - 1];
+    if (work.next(later.k, later.boxes)) {
+      Stage& stage = stages[turn % kStages];
+      stage.p.template load<kPAligned>(p, Kernel::kPAlongK ? kernel.p_row : kernel.p_k, work.row_end, work, 0, later.boxes, later.k);
+      stage.q.template load<kQAligned>(kernel.q + work.site.q, Kernel::kQAlongK ? kernel.q_row : kernel.q_k, kernel.columns, work, Work::kPBoxes, later.boxes, later.k);
+    } else {
+      later.boxes = 0;
+    }
+    asm volatile("cp.async.commit_group;" ::: "memory");
+
+    Stage& stage = stages[(turn + 1) % kStages];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      if (!wanted[i] || (now.boxes >> (first_cell + i) & now.boxes >> q_box & 1) == 0) continue;
+      Cell part;
+      (kScaled ? part : cells[i]).add_product(stage.p, (first_cell + i) * kCell, stage.q, warp % 4 * kCell);
+      if constexpr (kScaled) {
+        const Sum scale = Sum(work.site.of_p.at(first_row + i * kCell, now.k)) * Sum(work.site.of_q.at(column, now.k));
+#pragma unroll
+        for (int j = 0; j < 32; ++j) cells[i].sums[j] = multiply_add(part.sums[j], scale, cells[i].sums[j]);
+      }
+    }
+  }
+
+  const Square<Kernel, kCell> square{reinterpret_cast<Sum*>(memory) + warp * kCell * kCell};
+#pragma unroll 1
+  for (int i = 0; i < 2; ++i) {
+    __syncwarp();
+    i == 0 ? cells[0].template put<P, Q>(square) : cells[1].template put<P, Q>(square);
+    __syncwarp();
+    square.template finish<32, false>(kernel, threadIdx.x % 32, work.batch, first_row + i * kCell, work.row_end, column, column);
+  }
+}
+
+}  // namespace portable

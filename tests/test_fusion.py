@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import wootz
 import wootz.core as mx
-from support import assert_close, assert_equal, kinds, on_gpu, put, run_python, sample, unfused, wide
+from support import assert_close, assert_equal, get, kinds, on_gpu, put, run_python, sample, unfused, wide
 
 
 def layer_norm(xp, x, residual, w):
@@ -63,7 +63,6 @@ PROGRAMS = {
     "group norm": (group_norm, [(4, 6, 5, 7), (6,)], ["row"]),
     "nearest": (lambda xp, p, c: distances(p, c).min(1), [(2000, 16), (61, 16)], ["reduce"]),
     "far nearest": (lambda xp, p, c: distances(p, c).min(1), [(500, 40), (61, 40)], ["reduce"] * 2),
-    "stencil": (lambda xp, u: smooth(u, 4), [(300, 401)], ["map"] * 2),
     "dense layer": (lambda xp, x, w, b: xp.tanh(x @ w + b), [(2, 50, 40), (40, 70), (70,)], ["matmul"]),
 }
 
@@ -82,6 +81,26 @@ def test_kernels_and_values(name):
     pairs = zip(results, expected, strict=True) if isinstance(results, tuple) else [(results, expected)]
     for result, right in pairs:
         assert_close(result, right, 64)
+
+
+@pytest.mark.each_target
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize(
+    ("shape", "step"),
+    [
+        ((700, 1001), lambda u: smooth(u, 1)),
+        ((100_000, 16), lambda u: smooth(u, 1)),
+        ((1_000_003,), lambda u: 0.5 * u[:-7] + 0.25 * u[3:-4] + 0.25 * u[7:]),
+        ((300, 40, 60), lambda u: u[:-2, 1:, 1:] * 0.5 + u[2:, :-1, 1:] * 0.25 - u[1:-1, 1:, :-1]),
+    ],
+)
+def test_steps_of_a_stencil_share_kernels(shape, step, dtype):
+    u = put(sample(np.random.default_rng(0), shape, dtype), dtype)
+    with unfused():
+        expected = get(step(step(step(step(u)))))
+    result = step(step(step(step(u))))
+    assert len(kinds(result)) <= 2 if on_gpu() else kinds(result) == ["chain"]
+    assert_equal(result, expected)
 
 
 def test_without_fusion_each_primitive_is_a_kernel():

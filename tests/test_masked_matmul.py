@@ -34,6 +34,14 @@ def test_dtypes_and_transposes(block, names, transposed, dtype):
     check((200, 264, 296), dtype, block, names, transposed=transposed)
 
 
+@pytest.mark.parametrize("transposed", [(0, 0), (1, 1)])
+@pytest.mark.parametrize("name", ["mask_lhs", "mask_rhs"])
+@pytest.mark.parametrize("block", [32, 64])
+@pytest.mark.parametrize("side", [1024, 2040])
+def test_many_whole_tiles(side, block, name, transposed):
+    check((side, 600, side), "bfloat16", block, [name], transposed=transposed, density=0.25)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize(
     "size",

@@ -26,7 +26,7 @@ void async_eval(const Arrays&... arrays) {
 
 /// One kernel that an evaluation would run.
 struct KernelSummary {
-  /// "map", "reduce", "row", "matmul" or "gather".
+  /// "map", "reduce", "row", "chain", "matmul" or "gather".
   std::string kind;
   DeviceType device;
   /// The index space that it sweeps.

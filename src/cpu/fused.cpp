@@ -6,7 +6,6 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
-#include "core/tune.h"
 #include "core/util.h"
 #include "cpu/kernels.h"
 #include "cpu/machine/builder.h"
@@ -105,13 +104,8 @@ class Fused final : public CpuKernel {
 
   int64_t add_scratch(int64_t elements, Dtype dtype) { return scratch_.add(elements * static_cast<int64_t>(size_of(dtype))); }
 
-  /// Whether a buffer is too large to be in the cache, or to stay there until its reader comes.
-  bool outgrows_cache(const Access& access, Dtype dtype, int64_t bytes) const {
-    return distinct_elements(kernel_.shape, kernel_.strides_of(access)) * static_cast<int64_t>(size_of(dtype)) >= bytes;
-  }
-
   void add_store(SweepBuilder& builder, const Store& store) {
-    const bool past_cache = outgrows_cache(store.access, kernel_.code[store.value].dtype, kStreamFrom);
+    const bool past_cache = is_streamed(kernel_, store);
     streams_ = streams_ || past_cache;
     builder.store(store, past_cache);
   }
@@ -134,22 +128,10 @@ class Fused final : public CpuKernel {
 
   /// Long steps between loads keep the hardware from running far enough ahead by itself.
   void add_prefetches(SweepBuilder& builder, int pass) const {
-    constexpr int64_t kPrefetchFrom = int64_t{1} << 20;
-    const int64_t kAheadBytes = tune("T_AHEAD", 2048); if (kAheadBytes == 0) return;
-    // Of the loads that share a buffer and strides, as a stencil's do, the one that leads.
-    std::vector<const Instruction*> leaders;
-    for (const Instruction& each : kernel_.code) {
-      if (each.kind != Kind::Load || !kernel_.varies_in_row(each.access) || !outgrows_cache(each.access, each.dtype, kPrefetchFrom)) continue;
-      const auto same = std::ranges::find_if(leaders, [&](const Instruction* other) {
-        return other->access.buffer == each.access.buffer && other->access.strides == each.access.strides &&
-               std::abs(other->access.offset - each.access.offset) < kPrefetchFrom / 4;
-      });
-      if (same == leaders.end()) {
-        leaders.push_back(&each);
-      } else if ((*same)->access.offset < each.access.offset) {
-        *same = &each;
-      }
-    }
+    constexpr int64_t kAheadBytes = 4096;
+    const std::vector<const Instruction*> leaders = streamed_loads(kernel_);
+    // One plain stream is the hardware's best case, and hints only get in its way.
+    if (leaders.size() == 1 && passes_.count == 1 && !tiling_.across && !streams_) return;
     for (size_t i = 0; i < leaders.size(); ++i) {
       const Strides& strides = kernel_.strides_of(leaders[i]->access);
       const int64_t near = kAheadBytes / static_cast<int64_t>(size_of(leaders[i]->dtype));
@@ -202,7 +184,6 @@ class Fused final : public CpuKernel {
       const bool rows = now % 2 == 0;
       const int pass = now / 2;
       SweepBuilder builder(kernel_, setup_, rows ? of_rows : of_elements, scratch_, named_);
-      if (!rows) add_prefetches(builder, pass);
       for (int i = 0; i < size; ++i) {
         if (code[i].kind == Kind::Reduce && stage[i] == now + 1) add_fold(builder, i, pass);
         if ((!crosses[i] && code[i].kind != Kind::Reduce) || stage[i] > now) continue;
@@ -215,6 +196,7 @@ class Fused final : public CpuKernel {
       for (size_t i = 0; i < kernel_.stores.size(); ++i) {
         if (rows ? passes_.store_pass[i] < 0 && pass == passes_.count : passes_.store_pass[i] == pass) add_store(builder, kernel_.stores[i]);
       }
+      if (!rows) add_prefetches(builder, pass);
       (rows ? row_sweeps_ : sweeps_).push_back(std::move(builder).build());
     }
   }

@@ -17,6 +17,7 @@ class CpuKernel : public Executable {
 
 // With `named`, a kernel keeps the names of its steps for `listing`.
 std::unique_ptr<CpuKernel> make_kernel(const FusedKernel& kernel, bool named);
+std::unique_ptr<CpuKernel> make_kernel(const ChainKernel& kernel, bool named);
 std::unique_ptr<CpuKernel> make_kernel(const MatmulKernel& kernel, bool named);
 std::unique_ptr<CpuKernel> make_kernel(const GatherKernel& kernel, bool named);
 

@@ -6,6 +6,8 @@
 #include <unordered_map>
 
 #include "core/error.h"
+#include "core/tune.h"
+#include "core/util.h"
 #include "cuda/compiler.h"
 #include "cuda/gpu.h"
 #include "cuda/gemm/library_product.h"
@@ -17,7 +19,9 @@ namespace {
 std::vector<Recipe> recipes_for(std::span<const Kernel* const> kernels, const Target& target) {
   std::vector<Recipe> recipes;
   recipes.reserve(kernels.size());
-  for (const Kernel* kernel : kernels) recipes.push_back(std::visit([&](const auto& each) { return make_recipe(each, target); }, *kernel));
+  const Overloaded choose{[](const ChainKernel&) -> Recipe { throw std::logic_error("a chain was planned for the GPU"); },
+                          [&](const auto& kernel) { return make_recipe(kernel, target); }};
+  for (const Kernel* kernel : kernels) recipes.push_back(std::visit(choose, *kernel));
   return recipes;
 }
 
@@ -63,7 +67,11 @@ class GpuKernel final : public Executable {
       alignas(128) char bytes[kParameterBytes];
       each.fields.fill(bytes, arguments, gpu.counters, verdict != nullptr ? verdict->fault() : nullptr);
       void* parameters[] = {bytes};
-      check(driver().cuLaunchKernel(functions_[i], each.blocks, 1, 1, each.threads, 1, 1, each.shared_bytes, gpu.stream, parameters, nullptr), "launch a kernel");
+      // From sm_90 on, a kernel is started while the one before finishes, and waits for it itself.
+      CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value = {.programmaticStreamSerializationAllowed = 1}};
+      const CUlaunchConfig config{static_cast<unsigned>(each.blocks), 1, 1, static_cast<unsigned>(each.threads), 1, 1,
+                                  static_cast<unsigned>(each.shared_bytes), gpu.stream, &early, gpu.capability >= 90 && !tune("T_NOPDL", 0) ? 1U : 0U};
+      check(driver().cuLaunchKernelEx(&config, functions_[i], parameters, nullptr), "launch a kernel");
     }
     if (verdict != nullptr) verdict->place();
     return verdict;
@@ -100,16 +108,18 @@ class CudaBackend final : public Backend {
   size_t total_memory() const override { return free_and_total().second; }
 
   void* allocate(size_t bytes) override {
-    const Gpu& gpu = Gpu::current();
+    Gpu::current();
     CUdeviceptr pointer = 0;
-    const CUresult status = driver().cuMemAllocAsync(&pointer, bytes, gpu.stream);
+    const CUresult status = driver().cuMemAlloc(&pointer, bytes);
     if (status == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
     check(status, "allocate memory");
     return reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)
   }
 
   void release(void* pointer, size_t /*bytes*/) override {
-    if (!Gpu::lost_in_fork()) driver().cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(pointer), Gpu::current().stream);
+    if (Gpu::lost_in_fork()) return;
+    driver().cuStreamSynchronize(Gpu::current().stream);
+    driver().cuMemFree(reinterpret_cast<CUdeviceptr>(pointer));
   }
 
   std::vector<std::unique_ptr<Executable>> prepare(std::span<const Kernel* const> kernels) override {

@@ -41,7 +41,7 @@ class RowWriter {
 
     const std::string entry = passes_.reductions == 0 ? "wootz_map" : passes_.splittable() ? "wootz_reduce" : "wootz_row";
     const std::string headers = fmt::format("#include \"elementwise.cuh\"\n{}", passes_.reductions > 0 ? "#include \"reduce.cuh\"\n" : "");
-    std::string source = out_.fields.source(headers, out_.text, entry, fmt::to_string(geometry_.threads()));
+    std::string source = out_.fields.source(headers, out_.text, entry, launch_bounds(geometry_.threads()));
     return {entry, std::move(source), std::move(out_.fields), geometry_.blocks(), geometry_.threads()};
   }
 
@@ -290,7 +290,7 @@ Launch write_transpose(const FusedKernel& kernel) {
   for (size_t i = 0; i < kernel.stores.size(); ++i) out.line("if (inside) out{}[{}] = v{};", i, at(kernel.stores[i].access), kernel.stores[i].value);
   out.line("}}");
   out.line("}}");
-  std::string source = out.fields.source("#include \"elementwise.cuh\"\n", out.text, "wootz_transpose", fmt::to_string(kThreads));
+  std::string source = out.fields.source("#include \"elementwise.cuh\"\n", out.text, "wootz_transpose", launch_bounds(kThreads));
   return {"wootz_transpose", std::move(source), std::move(out.fields), element_count(tiles), kThreads};
 }
 

@@ -66,7 +66,7 @@ Recipe make_recipe(const GatherKernel& original, const Target& /*target*/) {
   out.line("if (position < count) out[position] = words[k];");
   out.line("}}");
   out.line("}}");
-  std::string source = out.fields.source("#include \"types.cuh\"\n", out.text, "wootz_gather", fmt::to_string(kThreads));
+  std::string source = out.fields.source("#include \"types.cuh\"\n", out.text, "wootz_gather", launch_bounds(kThreads));
   return {.launches = {{"wootz_gather", std::move(source), std::move(out.fields), ceil_div(element_count(kernel.shape), int64_t{kThreads} * kWords), kThreads}},
           .checks = "take"};
 }

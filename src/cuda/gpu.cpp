@@ -64,7 +64,7 @@ Gpu::Gpu() {
   check(cu.cuDriverGetVersion(&version), "tell its version");
   if (version < kOldestCuda) fail("the GPU needs NVIDIA's driver 580 or later, for CUDA 13; this one is for CUDA {}", version / 1000);
   check(cu.cuDeviceGet(&device, 0), "open the GPU");
-  const int capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   if (capability < 80) fail("the GPU must be of architecture sm_80 (Ampere) or later; this one is sm_{}", capability);
   nvrtc();
   target = {fmt::format("sm_{}{}", capability, capability == 90 ? "a" : ""), attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
@@ -73,7 +73,7 @@ Gpu::Gpu() {
   check(cu.cuCtxSetCurrent(context_), "use its context");
   check(cu.cuStreamCreate(&stream, CU_STREAM_DEFAULT), "make a stream");
   check(cu.cuStreamCreate(&download_stream, CU_STREAM_NON_BLOCKING), "make a stream");
-  check(cu.cuMemAllocAsync(&counters, kCounters * sizeof(uint32_t), stream), "allocate counters");
+  check(cu.cuMemAlloc(&counters, kCounters * sizeof(uint32_t)), "allocate counters");
   check(cu.cuMemsetD8Async(counters, 0, kCounters * sizeof(uint32_t), stream), "clear counters");
 }
 

@@ -36,6 +36,8 @@ class Gpu {
   std::shared_ptr<IndexCheck> new_check(std::string_view op);
 
   CUdevice device = 0;
+  /// 80 for sm_80.
+  int capability = 0;
   Target target;
   /// It takes turns with the default stream, and so with other libraries' work on shared memory.
   CUstream stream = nullptr;

@@ -58,11 +58,12 @@ std::string Fields::computed(std::string_view name, std::string_view type, size_
   return std::string(name);
 }
 
-std::string Fields::source(std::string_view headers, std::string_view members, std::string_view name, std::string_view bounds) const {
+std::string Fields::source(std::string_view headers, std::string_view members, std::string_view name, std::string_view attributes) const {
   return fmt::format(
       "using Index = {};\n{}\nstruct Kernel {{\n{}\n{}}};\n\n"
-      "extern \"C\" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Kernel kernel) {{ kernel.run(); }}\n",
-      wide_ ? "long long" : "int", headers, declarations_, members, bounds, name);
+      "extern \"C\" __global__ void {} {}(const __grid_constant__ Kernel kernel) {{\n"
+      "  await_earlier_kernels();\n  kernel.run();\n}}\n",
+      wide_ ? "long long" : "int", headers, declarations_, members, attributes, name);
 }
 
 void Fields::fill(char* to, const Arguments& arguments, uint64_t counters, void* fault) const {

@@ -31,7 +31,7 @@ class Fields {
 
   /// The whole source: `headers`, a struct `Kernel` of these fields and `members`, and the entry
   /// point `name`, which calls its `run`.
-  std::string source(std::string_view headers, std::string_view members, std::string_view name, std::string_view bounds) const;
+  std::string source(std::string_view headers, std::string_view members, std::string_view name, std::string_view attributes) const;
 
   size_t size() const { return (bytes_.size() + alignment_ - 1) / alignment_ * alignment_; }
   /// Writes `size()` bytes.

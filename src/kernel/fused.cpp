@@ -25,6 +25,19 @@ const Instruction* FusedKernel::main_load() const {
   return best;
 }
 
+Reach FusedKernel::reach_in(int buffer, int64_t first, int64_t last) const {
+  Shape part = shape;
+  part[0] = last - first;
+  Reach all{INT64_MAX, INT64_MIN};
+  for (const Instruction& each : code) {
+    if (each.kind != Kind::Load || each.access.buffer != buffer) continue;
+    const Strides& steps = strides_of(each.access);
+    const Reach one = reach_of(part, {steps, each.access.offset + first * steps[0]});
+    all = {std::min(all.lowest, one.lowest), std::max(all.highest, one.highest)};
+  }
+  return all;
+}
+
 void FusedKernel::collapse_axes() {
   SmallVector<Strides*> all;
   for (Strides& each : strides) all.push_back(&each);

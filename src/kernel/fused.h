@@ -62,6 +62,8 @@ struct FusedKernel {
   bool varies_in_row(const Access& access) const;
   /// The load that reads the most memory, whose layout loops should follow; null if none loads.
   const Instruction* main_load() const;
+  /// The elements of `buffer` that it loads for indices `first` to before `last` of its first axis.
+  Reach reach_in(int buffer, int64_t first, int64_t last) const;
   /// Merges the neighbouring axes that every access walks as one.
   void collapse_axes();
   /// Adds an axis of length 1 at `axis`.

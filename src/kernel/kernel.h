@@ -62,8 +62,17 @@ struct MatmulKernel {
   int64_t column_stride(const Operand& matrix) const { return matrix.layout.strides[batch.size() + 1]; }
 };
 
+/// Maps, each of which reads the row-major result of the one before at a few shifts, so that a
+/// strip of one needs only a strip of the other. Only the CPU is given these.
+struct ChainKernel {
+  /// A stage loads the result before it from buffer `link`, and stores its own in `link + 1`.
+  /// Neither is an argument.
+  int link;
+  std::vector<FusedKernel> stages;
+};
+
 /// What a back end is asked to run: plain data, in which buffers and scalars are argument numbers.
-using Kernel = std::variant<FusedKernel, MatmulKernel, GatherKernel>;
+using Kernel = std::variant<FusedKernel, ChainKernel, MatmulKernel, GatherKernel>;
 
 /// The epilogue that only stores a product of `shape`, row-major.
 FusedKernel storing_epilogue(const Shape& shape, Dtype dtype, Access to);

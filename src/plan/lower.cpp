@@ -7,14 +7,6 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-template <class T>
-int index_in(std::vector<T>& values, const T& value, size_t from = 0) {
-  const auto found = std::find(values.begin() + static_cast<ptrdiff_t>(from), values.end(), value);
-  if (found != values.end()) return static_cast<int>(found - values.begin());
-  values.push_back(value);
-  return static_cast<int>(values.size()) - 1;
-}
-
 /// Writes out a group's terms, each after its arguments.
 class FusedBuilder {
  public:

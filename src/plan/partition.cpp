@@ -16,6 +16,8 @@ using Kind = Instruction::Kind;
 
 // Storing an element and loading it again takes about as long as this many additions.
 constexpr int64_t kStoreWork = 32;
+// Or this many, if it stays in a CPU's cache: because it is small, or is a link in a chain.
+constexpr int64_t kCachedStoreWork = 6;
 // And one more kernel, about as long as this many.
 constexpr int64_t kLaunchWork = 1 << 15;
 // Work this light hides behind the memory traffic of any kernel that repeats it.
@@ -379,7 +381,8 @@ class Partitioner {
     // A wide broadcast may not even fit in memory.
     if (node.bytes() / 8 >= facts.source_bytes && evaluations <= size * std::min<int>(kernels, kMaxRecomputations)) return true;
     if (requests.size() > kMaxRecomputations) return false;
-    return (evaluations - size) * static_cast<double>(facts.work) <= size * kStoreWork + kLaunchWork;
+    const bool chains = graph_[index].device == DeviceType::cpu && kernels == 1 && requests.size() > 1;
+    return (evaluations - size) * static_cast<double>(facts.work) <= size * (chains ? kCachedStoreWork : kStoreWork) + kLaunchWork;
   }
 
   void place_map(int index, const Requests& requests) {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <queue>
 
-#include "plan/lower.h"
+#include "plan/chain.h"
 
 namespace wootz::plan {
 namespace {
@@ -118,8 +118,10 @@ int find_donor(const Launch& launch, int step, int slot, const Partition& parts,
 
 Plan make_plan(const Snapshot& graph, bool fusion) {
   Partition parts = partition(graph, fusion);
+  std::vector<Lowered> lowered = lower(graph, parts);
+  if (fusion) chain_stencils(lowered, parts);
   Plan plan{.slot_count = static_cast<int>(parts.slots.size()),
-            .launches = in_program_order(lower(graph, parts), parts.slots.size()),
+            .launches = in_program_order(std::move(lowered), parts.slots.size()),
             .views = std::move(parts.views)};
   std::vector<Lifetime> lifetimes = lifetimes_of(plan.launches, parts);
   for (const Commit& view : plan.views) lifetimes[view.slot].last_use = -1;

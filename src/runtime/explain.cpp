@@ -1,5 +1,6 @@
 #include <fmt/ranges.h>
 
+#include <climits>
 #include <map>
 
 #include "core/error.h"
@@ -27,8 +28,9 @@ int64_t bytes_of(const Shape& shape, const Strides& strides, Dtype dtype) {
   return distinct_elements(shape, strides) * static_cast<int64_t>(size_of(dtype));
 }
 
-/// Adds a fused kernel's ops and traffic. Overlapping loads of one buffer count once.
-void summarize_code(const FusedKernel& kernel, KernelSummary& summary) {
+/// Adds a fused kernel's ops and traffic. Overlapping loads of one buffer count once, and those
+/// of buffers from `link` on not at all.
+void summarize_code(const FusedKernel& kernel, KernelSummary& summary, int link = INT_MAX) {
   struct Reads {
     int64_t total = 0;
     int64_t lowest = INT64_MAX;
@@ -39,7 +41,7 @@ void summarize_code(const FusedKernel& kernel, KernelSummary& summary) {
     if (each.kind == Kind::Apply) summary.ops.emplace_back(info(each.op).name);
     if (each.kind == Kind::Reduce) summary.ops.emplace_back(name_of(each.reducer));
     if (each.kind == Kind::Index) summary.ops.emplace_back("arange");
-    if (each.kind != Kind::Load) continue;
+    if (each.kind != Kind::Load || each.access.buffer >= link) continue;
     const Strides& strides = kernel.strides_of(each.access);
     const Reach reach = reach_of(kernel.shape, {strides, each.access.offset});
     const auto item = static_cast<int64_t>(size_of(each.dtype));
@@ -49,7 +51,7 @@ void summarize_code(const FusedKernel& kernel, KernelSummary& summary) {
   }
   for (const auto& [buffer, reads] : by_buffer) summary.bytes_read += std::min(reads.total, reads.end - reads.lowest);
   for (const Store& store : kernel.stores) {
-    summary.bytes_written += bytes_of(kernel.shape, kernel.strides_of(store.access), kernel.code[store.value].dtype);
+    if (store.access.buffer < link) summary.bytes_written += bytes_of(kernel.shape, kernel.strides_of(store.access), kernel.code[store.value].dtype);
   }
 }
 
@@ -60,6 +62,12 @@ void summarize(const FusedKernel& kernel, KernelSummary& summary) {
                                    : fmt::format("{} rows of {}", lengths(kernel.outer_shape()), lengths(kernel.inner_shape()));
   summarize_code(kernel, summary);
   if (summary.ops.empty()) summary.ops.emplace_back(summary.bytes_read > 0 ? "copy" : "fill");
+}
+
+void summarize(const ChainKernel& kernel, KernelSummary& summary) {
+  summary.kind = "chain";
+  summary.extent = fmt::format("{} in {} stages", lengths(kernel.stages.back().shape), kernel.stages.size());
+  for (const FusedKernel& stage : kernel.stages) summarize_code(stage, summary, kernel.link);
 }
 
 void summarize(const MatmulKernel& kernel, KernelSummary& summary) {

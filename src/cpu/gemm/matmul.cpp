@@ -5,11 +5,11 @@
 
 #include "core/dtype.h"
 #include "core/util.h"
-#include "cpu/gemm/epilogue.h"
 #include "cpu/gemm/product.h"
 #include "cpu/gemm/vector_kernels.h"
 #include "cpu/indices.h"
 #include "cpu/kernels.h"
+#include "cpu/machine/patch_map.h"
 #include "cpu/threads.h"
 
 namespace wootz::cpu {
@@ -38,7 +38,8 @@ class Matmul final : public CpuKernel {
     scratch_.add(method_->scratch_bytes + kOverrun);
     joined_ = scratch_.add(kJoinedRows * method_->sum_pitch * sum_item_ + kOverrun);
     if (!kernel.stores_product() || kernel.product_dtype != sum_dtype_ || splits_ > 1) {
-      epilogue_.emplace(kernel, tile_columns(), method_->sum_pitch, scratch_, named);
+      const Instruction sum{.kind = Instruction::Kind::Product, .dtype = sum_dtype_};
+      epilogue_.emplace(with_product_from(kernel.epilogue, {&sum, 1}), PatchMap::Options{tile_columns(), method_->sum_pitch}, scratch_, named);
     }
   }
 
@@ -53,7 +54,8 @@ class Matmul final : public CpuKernel {
     const SmallVector<uint64_t, 16> scalars = epilogue_ ? epilogue_->setup().scalars(arguments.scalars) : SmallVector<uint64_t, 16>();
     const auto start_task = [&] {
       char* own = scratch(scratch_.size());
-      return epilogue_ ? epilogue_->start(arguments, scalars.data(), own) : Tile{.scratch = own};
+      if (epilogue_) epilogue_->forget_staged(own);
+      return Tile{arguments.buffers, scalars.data(), own};
     };
     const std::vector<Product::Member> members = merges_rows(kernel_) ? sorted_members(arguments) : std::vector<Product::Member>();
     const std::vector<std::span<const Product::Member>> shares = share_out(arguments, members);
@@ -110,7 +112,7 @@ class Matmul final : public CpuKernel {
         if (plain_ != nullptr) {
           owner_.copy_(plain_at(batch, own_row, column), {owner_.kernel_.n, 1}, sums, {pitch, 1}, some, columns);
         } else {
-          owner_.epilogue_->run(tile_, sums, batch, own_row, some, column, columns);
+          owner_.epilogue_->run(tile_, {batch, own_row, some, column, columns}, sums);
         }
       }
     }
@@ -243,7 +245,7 @@ class Matmul final : public CpuKernel {
           sum_dtype_ == float64 ? add_splits(reinterpret_cast<double*>(to), first, columns)
                                 : add_splits(reinterpret_cast<float*>(to), first, columns * sum_item_ / 4);
         }
-        epilogue_->run(tile, tile.scratch + joined_, batch, row, rows, column, columns);
+        epilogue_->run(tile, {batch, row, rows, column, columns}, tile.scratch + joined_);
       }
     });
   }
@@ -259,7 +261,7 @@ class Matmul final : public CpuKernel {
   ScratchPlan scratch_;
   int64_t joined_ = 0;
   /// Absent if the sums are the result.
-  std::optional<Epilogue> epilogue_;
+  std::optional<PatchMap> epilogue_;
 };
 
 }  // namespace

@@ -26,7 +26,33 @@ bool may_leave_dtype(Op op, Dtype dtype) {
   }
 }
 
+int64_t bytes_reached(const FusedKernel& kernel, const Access& access, Dtype dtype) {
+  return distinct_elements(kernel.shape, kernel.strides_of(access)) * static_cast<int64_t>(size_of(dtype));
+}
+
 }  // namespace
+
+std::vector<const Instruction*> streamed_loads(const FusedKernel& kernel) {
+  constexpr int64_t kBeyondL2 = int64_t{1} << 20, kNearby = kBeyondL2 / 4;
+  std::vector<const Instruction*> leaders;
+  for (const Instruction& each : kernel.code) {
+    if (each.kind != Kind::Load || bytes_reached(kernel, each.access, each.dtype) < kBeyondL2) continue;
+    const auto same = std::ranges::find_if(leaders, [&](const Instruction* other) {
+      return other->access.buffer == each.access.buffer && other->access.strides == each.access.strides &&
+             std::abs(other->access.offset - each.access.offset) < kNearby;
+    });
+    if (same == leaders.end()) {
+      leaders.push_back(&each);
+    } else if ((*same)->access.offset < each.access.offset) {
+      *same = &each;
+    }
+  }
+  return leaders;
+}
+
+bool is_streamed(const FusedKernel& kernel, const Store& store) {
+  return bytes_reached(kernel, store.access, kernel.code[store.value].dtype) >= kStreamFrom;
+}
 
 MachineSetup::MachineSetup(const FusedKernel& kernel) {
   for (const Instruction& each : kernel.code) {
@@ -40,7 +66,7 @@ MachineSetup::MachineSetup(const FusedKernel& kernel) {
 
 SmallVector<uint64_t, 16> MachineSetup::scalars(std::span<const uint64_t> arguments) const {
   SmallVector<uint64_t, 16> lanes(arguments.begin(), arguments.end());
-  for (size_t i = 0; i < lanes.size(); ++i) {
+  for (size_t i = 0; i < scalar_dtypes.size(); ++i) {
     const Dtype dtype = scalar_dtypes[i];
     if (widened(dtype) != dtype) Scalar::read(&arguments[i], dtype).write(&lanes[i], widened(dtype));
   }

@@ -20,6 +20,12 @@ struct MachineSetup {
   SmallVector<Dtype, 16> scalar_dtypes;
 };
 
+/// The loads that come from memory rather than from the cache. Of those that share a buffer and
+/// strides, as a stencil's do, only the one that leads.
+std::vector<const Instruction*> streamed_loads(const FusedKernel& kernel);
+/// Whether a store is so large that it should bypass the cache.
+bool is_streamed(const FusedKernel& kernel, const Store& store);
+
 /// The tiles that a sweep runs over.
 struct TileShape {
   /// The kernel's axes that lines and lanes run along; -1 if there is only one line.

@@ -8,8 +8,6 @@
 #define HWY_TARGET_INCLUDE "cpu/machine/move_steps.cpp"
 #include <hwy/foreach_target.h>
 //
-#include <hwy/cache_control.h>
-
 #include "cpu/lanes-inl.h"
 #include "cpu/machine/step-inl.h"
 
@@ -57,6 +55,7 @@ HWY_INLINE void broadcast(State& s) {
   WOOTZ_EACH(i, kRegisters) s.set(i, value);
 }
 
+/// Into L2 only: a burst of hints for L1 takes the slots that the real loads need.
 template <int kLines>
 HWY_INLINE void prefetch(State& s) {
   const char* from = s.operand<char>();

@@ -77,7 +77,7 @@ class Chooser {
     // The library is called once for each index of every batch axis but the last.
     constexpr int64_t kMostCalls = 4;
     if (kernel_.batch.size() > 1 && kernel_.batch_count() / kernel_.batch.back() > kMostCalls && tiles(kPortableColumns) * kMostCalls < kProcessors * kernel_.batch_count()) return true;
-    if (!hopper_ || !suits_hopper(Problem(kernel_, false))) return false;
+    if (!takes_hopper(Problem(kernel_, false))) return false;
     // With a long k a separate epilogue costs little, and a result of few tiles is bound by memory.
     constexpr int64_t kLongDepth = 4096, kVeryLongDepth = 1 << 16;
     const int64_t count = tiles(kHopperColumns);
@@ -156,12 +156,13 @@ class Chooser {
     launch_split(swapped, std::max(to_fill, ceil_div(kernel_.k, longest)), gemv_launch);
   }
 
-  Launch tile_launch(const Problem& problem) const { return hopper_ && suits_hopper(problem) ? hopper_launch(problem, target_) : portable_launch(problem); }
+  bool takes_hopper(const Problem& problem) const { return hopper_ && suits_hopper(problem); }
+  Launch tile_launch(const Problem& problem) const { return takes_hopper(problem) ? hopper_launch(problem, target_) : portable_launch(problem); }
 
   void by_tiles() {
     // A shorter part would spend more on its partial sums than on its products.
     constexpr int64_t kShortestDepth = 512;
-    const int64_t to_fill = hopper_ && suits_hopper(Problem(kernel_, swaps())) ? kProcessors / tiles(kHopperColumns) : 2 * kProcessors / tiles(kPortableColumns);
+    const int64_t to_fill = takes_hopper(Problem(kernel_, swaps())) ? kProcessors / tiles(kHopperColumns) : 2 * kProcessors / tiles(kPortableColumns);
     launch_split(swaps(), std::max<int64_t>(std::min(to_fill, kernel_.k / kShortestDepth), 1), [&](const Problem& problem) { return tile_launch(problem); });
   }
 
@@ -175,15 +176,16 @@ class Chooser {
   void by_groups() {
     // Room for 64-bit indices: a tile takes three, and so does the header at most.
     constexpr int64_t kIndexBytes = 8;
-    Problem problem(kernel_, false);
-    problem.p.rows *= kernel_.batch_count();
+    // As columns, all of a matrix's rows fit one tile more often, and the matrix is then read once.
+    Problem problem(kernel_, true);
+    problem.q.rows *= kernel_.batch_count();
     const int64_t pitch = round_up(kernel_.k, kBufferAlignment / item_);
     Strides evenly = row_major_strides(kernel_.epilogue.shape);
-    bool usable = !kernel_.a_index && problem.p.aligned(problem.rank()) && (kernel_.m == 1 || problem.p.row_stride == pitch);
+    bool usable = !kernel_.a_index && problem.q.aligned(problem.rank()) && (kernel_.m == 1 || problem.q.row_stride == pitch);
     for (size_t axis = 0; axis < problem.rank(); ++axis) usable = usable && kernel_.a.layout.strides[axis] == evenly[axis] / kernel_.n * pitch;
-    const int64_t tile_count = ceil_div(problem.p.rows, kTileRows) + kernel_.b_index->axis_size;
-    problem.grouping = {reserve(3 * (tile_count + 1) * kIndexBytes), reserve(kernel_.batch_count() * kIndexBytes), reserve(problem.p.rows * pitch * item_), pitch, usable};
-    recipe_.launches = grouping_launches(problem);
+    const int64_t tile_count = ceil_div(problem.q.rows, kPortableColumns) + kernel_.b_index->axis_size;
+    problem.grouping = {reserve(3 * (tile_count + 1) * kIndexBytes), reserve(kernel_.batch_count() * kIndexBytes), reserve(problem.q.rows * pitch * item_), pitch, usable};
+    recipe_.launches = grouping_launches(problem, takes_hopper(problem) ? kHopperColumns : kPortableColumns);
     recipe_.launches.push_back(tile_launch(problem));
   }
 

@@ -30,7 +30,7 @@ bool needs_wide(const Problem& problem) {
     const Reach reach = reach_of(shape, {strides});
     return needs_wide_index({reach.highest - reach.lowest}, {});
   };
-  const bool wide_copy = problem.grouping && needs_wide_index({problem.p.rows, problem.grouping->pitch}, {});
+  const bool wide_copy = problem.grouping && needs_wide_index({problem.q.rows, problem.grouping->pitch}, {});
   return wide(problem.p) || wide(problem.q) || wide_copy || needs_wide_index(kernel.epilogue.shape, kernel.epilogue.strides);
 }
 
@@ -60,9 +60,9 @@ class MemberWriter {
     out_.line("return Site<decltype(of_p), decltype(of_q), decltype(of_out)>{{{}, {}, begin, end, of_p, of_q, of_out}};", p, q);
     out_.line("}}");
     if (!problem_.grouping) return;
-    out_.line("__forceinline__ Index matrix_of(Index batch) const {{");
+    out_.line("__forceinline__ auto pick_of(Index batch) const {{");
     out_.unravel("batch", kernel_.batch, 0, rank_);
-    out_.line("return checked(q_picks[{}], q_count, fault);", out_.offset("q_picks", problem_.q.index->indices.layout.strides, 0, rank_));
+    out_.line("return p_picks[{}];", out_.offset("p_picks", problem_.p.index->indices.layout.strides, 0, rank_));
     out_.line("}}");
   }
 
@@ -106,7 +106,7 @@ class MemberWriter {
   /// Returns the offset of this batch element's matrix.
   std::string matrix(const std::string& name, const Problem::Side& side) {
     out_.fields.buffer(name, side.matrix.dtype, side.matrix.buffer, side.matrix.layout.offset);
-    out_.index(name + "_row", problem_.grouping && name == "p" ? problem_.grouping->pitch : side.row_stride);
+    out_.index(name + "_row", problem_.grouping && name == "q" ? problem_.grouping->pitch : side.row_stride);
     out_.index(name + "_k", side.k_stride);
     std::string offset = out_.offset(name, side.matrix.layout.strides, 0, rank_);
     if (!side.index) return offset;

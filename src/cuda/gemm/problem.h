@@ -52,7 +52,7 @@ struct Problem {
 Launch gemv_launch(const Problem& problem);
 Launch portable_launch(const Problem& problem);
 Launch hopper_launch(const Problem& problem, const Target& target);
-std::vector<Launch> grouping_launches(const Problem& problem);
+std::vector<Launch> grouping_launches(const Problem& problem, int64_t tile_columns);
 
 /// Whether TMA and wgmma can take the operands and the masks.
 bool suits_hopper(const Problem& problem);

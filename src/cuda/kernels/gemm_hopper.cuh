@@ -1,7 +1,10 @@
-// The GEMM for sm_90a, in float16 and bfloat16: persistent blocks in which one warp finds work and
-// loads it with TMA, and two warpgroups multiply 64 rows each by 256 columns with wgmma.
+// The GEMM for sm_90a, in float16 and bfloat16: persistent blocks in which one warpgroup finds work
+// and loads it with TMA, and two others multiply 64 rows each by 256 columns with wgmma.
 //
-// Only the loading warp reads masks. It tells the others what to do through a ring of stages.
+// Only the loaders read masks. They tell the others what to do through a ring of stages.
+//
+// Sparse masks leave it bound by the bandwidth of L2. So the blocks of a cluster take tiles side by
+// side, and share each load of p.
 
 #pragma once
 
@@ -17,9 +20,24 @@ constexpr int kTileColumns = 256;
 constexpr int kWarpgroups = 2;
 constexpr int kRingBytes = 192 << 10;
 
+__forceinline__ u32 address_in(int block, const void* own) {
+  u32 address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(own)), "r"(block));
+  return address;
+}
+
+/// True in one lane of the warp, in a way that lets the compiler keep that lane's work uniform.
+__forceinline__ bool elected() {
+  u32 chosen;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
+  return chosen;
+}
+
 struct Barrier {
   __forceinline__ void init(int arrivals) { asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)); }
   __forceinline__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory"); }
+  /// At this barrier's twin in another block of the cluster.
+  __forceinline__ void arrive_in(int block) { asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, this)) : "memory"); }
   __forceinline__ void arrive_expecting(u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
   }
@@ -36,11 +54,26 @@ struct Boxes {
   static constexpr u32 kBytes = kUnit * kDepth * 2;
   static constexpr u32 kLineBytes = (kAlongK ? kDepth : kUnit) * 2;
 
+  /// Into `kCopies` blocks of the cluster. What lies outside the tensor is filled with zeros.
+  /// With `kWhole`, the map's box is all of the operand's boxes, as its third axis if rows are adjacent.
+  template <int kCopies, bool kWhole>
+  static __forceinline__ void load(u32 to, const TensorMap* map, int row, int k, int matrix, Barrier& done) {
+    const int x = kAlongK ? k : kWhole ? 0 : row, y = kAlongK ? row : k, z = kWhole && !kAlongK ? row / kUnit : 0;
+    if constexpr (kCopies == 1) {
+      asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6];"
+                   ::"r"(to), "l"(map), "r"(x), "r"(y), "r"(z), "r"(matrix), "r"(shared_address(&done)) : "memory");
+    } else {
+      asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
+                   ::"r"(to), "l"(map), "r"(x), "r"(y), "r"(z), "r"(matrix), "r"(shared_address(&done)), "h"(u16((1 << kCopies) - 1)) : "memory");
+    }
+  }
+
   /// For 16 values of k from `16 * slice` on.
   static __forceinline__ u64 descriptor(u32 address, int slice) {
     constexpr u64 kSwizzle = kLineBytes == 128 ? 1 : 2;
     address += slice * (kAlongK ? 32 : 16 * kLineBytes);
-    return address >> 4 | u64(kAlongK ? 1 : kBytes >> 4) << 16 | u64(8 * kLineBytes >> 4) << 32 | kSwizzle << 62;
+    // An address has its block's rank in the cluster in its high bits.
+    return (address & 0x3FFFF) >> 4 | u64(kAlongK ? 1 : kBytes >> 4) << 16 | u64(8 * kLineBytes >> 4) << 32 | kSwizzle << 62;
   }
 };
 
@@ -70,9 +103,10 @@ __forceinline__ void multiply(f32 (&d)[128], u64 p, u64 q) {
   }
 }
 
-template <class Kernel, int kPUnit, int kQUnit, int kDepth>
+/// Each TMA instruction holds up its warp, so with `kWholeQ` one loads all of q's boxes.
+template <class Kernel, int kPUnit, int kQUnit, int kDepth, int kCluster, bool kWholeQ>
 struct Gemm {
-  using Work = ::Work<Kernel, kPUnit, kQUnit, kTileColumns, kDepth>;
+  using Work = ::Work<Kernel, kPUnit, kQUnit, kTileColumns, kDepth, kCluster>;
   using P = Boxes<kPUnit, kDepth, Kernel::kPAlongK>;
   using Q = Boxes<kQUnit, kDepth, Kernel::kQAlongK>;
   static constexpr int kPBoxes = Work::kPBoxes, kBoxes = kPBoxes + Work::kQBoxes;
@@ -84,17 +118,22 @@ struct Gemm {
   // A message has a bit for each warpgroup that has boxes in the stage, or is one of these.
   static constexpr u32 kEndOfTile = 1 << kWarpgroups, kEndOfWork = 2 << kWarpgroups;
 
+  static constexpr int kMailboxes = 16;
+
   struct Stage {
     Barrier full, empty;
     u32 message;
     /// At the end of a tile: where its sums go.
-    Index batch, row_end, starts[kBoxes];
+    Index batch, column_end, starts[kBoxes];
   };
 
   struct Shared {
     char ring[kRingBytes];
     f32 squares[kWarpgroups][64 * 64];
     Stage stages[kStages];
+    /// The first block's claims reach the others here. It cannot run further ahead than the ring.
+    Barrier posted[kMailboxes];
+    u32 claims[kMailboxes];
   };
 
   struct Cursor {
@@ -108,73 +147,125 @@ struct Gemm {
   static __forceinline__ void run(const Kernel& kernel) {
     extern __shared__ __align__(1024) char memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
+    if (threadIdx.x < kMailboxes) shared.posted[threadIdx.x].init(1);
     if (threadIdx.x < kStages) {
       shared.stages[threadIdx.x].full.init(1);
-      shared.stages[threadIdx.x].empty.init(4 * kWarpgroups);
-      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+      shared.stages[threadIdx.x].empty.init(4 * kWarpgroups * kCluster);
     }
-    __syncthreads();
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    meet_cluster();
     const int group = __shfl_sync(kWholeWarp, threadIdx.x / 128, 0);
     group == kWarpgroups ? produce(kernel, shared) : consume(kernel, shared, group);
+    // No block may leave while another can still write to it.
+    if (kCluster > 1) meet_cluster();
+  }
+
+  static __forceinline__ void meet_cluster() {
+    if (kCluster == 1) return __syncthreads();
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  }
+
+  /// Gives every loading warp of the cluster the `turn`-th claim, which its first thread holds.
+  static __forceinline__ Index share_claim(Shared& shared, u32 claim, u32 turn) {
+    Barrier& posted = shared.posted[turn % kMailboxes];
+    u32& mailbox = shared.claims[turn % kMailboxes];
+    if (threadIdx.x == 128 * kWarpgroups && blockIdx.x % kCluster != 0) {
+      posted.arrive_expecting(sizeof claim);
+    } else if (threadIdx.x == 128 * kWarpgroups) {
+      for (int block = 1; block < kCluster; ++block) {
+        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(address_in(block, &mailbox)), "r"(claim), "r"(address_in(block, &posted)) : "memory");
+      }
+      mailbox = claim;
+      posted.arrive();
+    }
+    __syncwarp();
+    posted.wait(turn / kMailboxes % 2);
+    return __shfl_sync(kWholeWarp, mailbox, 0);
+  }
+
+  /// wgmma takes dead boxes along with live ones, so those must hold zeros.
+  static __forceinline__ void clear_dead_boxes(char* stage, u32 boxes, u32 groups) {
+#pragma unroll
+    for (int box = 0; box < kBoxes; ++box) {
+      const bool of_p = box < kPBoxes;
+      if ((boxes >> box & 1) || (of_p ? (groups >> box / kGroupBoxes & 1) == 0 : !decltype(Work::Site::of_q)::kPresent)) continue;
+      auto* words = reinterpret_cast<Word<16>*>(stage + (of_p ? box * P::kBytes : kPBoxes * P::kBytes + (box - kPBoxes) * Q::kBytes));
+#pragma unroll
+      for (int i = 0; i < (of_p ? P::kBytes : Q::kBytes) / 16; i += 32) words[i + threadIdx.x % 32] = {};
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncwarp();
   }
 
   static __forceinline__ void produce(const Kernel& kernel, Shared& shared) {
-    const int lane = threadIdx.x % 32;
-    const bool of_p = lane < kPBoxes;
-    const TensorMap* map = of_p ? &kernel.p_map : &kernel.q_map;
-    if constexpr (Kernel::kGrouped) map = of_p && !kernel.groups->in_place ? &kernel.sorted_map : map;
-    const bool along_k = of_p ? Kernel::kPAlongK : Kernel::kQAlongK;
-    const u32 box_offset = of_p ? lane * P::kBytes : kPBoxes * P::kBytes + (lane - kPBoxes) * Q::kBytes;
+    const TensorMap* q_map = &kernel.q_map;
+    if constexpr (Kernel::kGrouped) q_map = __shfl_sync(kWholeWarp, kernel.groups->in_place, 0) ? q_map : &kernel.sorted_map;
     Cursor at;
+    // Filling a stage takes a warp longer than multiplying it takes, so the four take turns.
+    const int warp = __shfl_sync(kWholeWarp, threadIdx.x / 32 % 4, 0);
+    const auto my_turn = [&] { return at.stage % 4 == warp; };
     const auto free_stage = [&]() -> Stage& {
+      __syncwarp();
       shared.stages[at.stage].empty.wait(at.parity ^ 1);
       return shared.stages[at.stage];
     };
 
+    // Tiles differ in their steps, so each cluster claims its next item. Each stops at its first
+    // claim beyond the end, and the last of those leaves the counter at zero again.
     const Index count = Work::count(kernel);
-    for (Index item = blockIdx.x; item < count;) {
-      // Tiles differ in their steps, so each block claims its next one. Every tile makes one claim,
-      // which leaves the counter at zero again.
-      const u32 claim = lane == 0 ? atomicInc(kernel.claims, u32(count - 1)) : 0;
+    const auto claim = [&] { return threadIdx.x == 128 * kWarpgroups && blockIdx.x % kCluster == 0 ? atomicInc(kernel.claims, u32(count + gridDim.x / kCluster - 1)) : 0; };
+    u32 upcoming = claim();
+    for (u32 turn = 0;; ++turn, at.advance()) {
+      const Index item = share_claim(shared, upcoming, turn);
+      if (item >= count) break;
+      // An early claim hides its latency, but near the end would keep an item from an idle cluster.
+      const bool early = item + 3 * gridDim.x / kCluster < count;
+      if (early) upcoming = claim();
       Work work(kernel, item);
-      Index matrix = of_p ? work.site.p : work.site.q;
-      (of_p ? kernel.p_matrix : kernel.q_matrix).take_from(matrix);
+      int starts[kBoxes];
+#pragma unroll
+      for (int box = 0; box < kBoxes; ++box) starts[box] = __shfl_sync(kWholeWarp, int(work.start), box);
+      const auto matrix = [](Index offset, const Divisor<Index>& step) {
+        step.take_from(offset);
+        return __shfl_sync(kWholeWarp, int(offset), 0);
+      };
+      const int p_matrix = matrix(work.site.p, kernel.p_matrix), q_matrix = matrix(work.site.q, kernel.q_matrix);
+
       Index k;
       for (u32 boxes; work.next(k, boxes); at.advance()) {
+        if (!my_turn()) continue;
         constexpr u32 kGroupBits = (1U << kGroupBoxes) - 1;
         const u32 groups = u32((boxes & kGroupBits) != 0) | u32((boxes >> kGroupBoxes & kGroupBits) != 0) << 1;
         Stage& stage = free_stage();
-        if (lane == 0) {
-          stage.message = groups;
-          stage.full.arrive_expecting((__popc(groups) * 64 + kTileColumns) * kDepth * 2);
-        }
-        __syncwarp();
-        if (of_p ? groups >> lane / kGroupBoxes & 1 : lane < kBoxes) {
-          // A box that lies outside the tensor is filled with zeros, and nothing is read.
-          const int row = boxes >> lane & 1 ? int(work.start) : -64;
-          asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(
-                           shared_address(shared.ring) + at.stage * kStageBytes + box_offset),
-                       "l"(map), "r"(along_k ? int(k) : row), "r"(along_k ? row : int(k)), "r"(int(matrix)), "r"(shared_address(&stage.full))
-                       : "memory");
-        }
-      }
-      Stage& stage = free_stage();
+        if constexpr (kPadded) clear_dead_boxes(shared.ring + at.stage * kStageBytes, boxes, groups);
+        if (!elected()) continue;
+        stage.message = groups;
+        stage.full.arrive_expecting(__popc(boxes & Work::kPBits) * P::kBytes + (kWholeQ ? Work::kQBoxes : __popc(boxes >> kPBoxes)) * Q::kBytes);
+        const u32 to = shared_address(shared.ring) + at.stage * kStageBytes;
 #pragma unroll
-      for (int box = 0; box < kBoxes; ++box) {
-        const Index start = __shfl_sync(kWholeWarp, work.start, box);
-        if (lane == 0) stage.starts[box] = start;
+        for (int box = 0; box < (kWholeQ ? kPBoxes + 1 : kBoxes); ++box) {
+          if ((boxes >> box & 1) == 0) continue;
+          if (box >= kPBoxes) {
+            Q::template load<1, kWholeQ>(to + kPBoxes * P::kBytes + (box - kPBoxes) * Q::kBytes, q_map, starts[box], int(k), q_matrix, stage.full);
+          } else if ((box + at.stage) % kCluster == blockIdx.x % kCluster) {
+            P::template load<kCluster, false>(to + box * P::kBytes, &kernel.p_map, starts[box], int(k), p_matrix, stage.full);
+          }
+        }
       }
-      if (lane == 0) {
-        stage.message = kEndOfTile;
-        stage.batch = work.batch;
-        stage.row_end = work.row_end;
-        stage.full.arrive();
-      }
-      at.advance();
-      item = gridDim.x + __shfl_sync(kWholeWarp, claim, 0);
+      if (!early) upcoming = claim();
+      if (!my_turn()) continue;
+      Stage& stage = free_stage();
+      if (!elected()) continue;
+#pragma unroll
+      for (int box = 0; box < kBoxes; ++box) stage.starts[box] = starts[box];
+      stage.message = kEndOfTile;
+      stage.batch = work.batch;
+      stage.column_end = work.column_end;
+      stage.full.arrive();
     }
+    if (!my_turn()) return;
     Stage& stage = free_stage();
-    if (lane == 0) {
+    if (elected()) {
       stage.message = kEndOfWork;
       stage.full.arrive();
     }
@@ -184,7 +275,7 @@ struct Gemm {
     const int thread = threadIdx.x % 128, lane = threadIdx.x % 32;
     const auto release = [&](Stage& stage) {
       __syncwarp();
-      if (lane == 0) stage.empty.arrive();
+      if (lane < kCluster) kCluster == 1 ? stage.empty.arrive() : stage.empty.arrive_in(lane);
     };
     for (Cursor at;; at.advance()) {
       f32 sums[128];
@@ -211,14 +302,14 @@ struct Gemm {
       if (message == kEndOfWork) return;
 
       Stage& stage = shared.stages[at.stage];
-      const Index batch = stage.batch, row_end = stage.row_end, first_row = stage.starts[group * kGroupBoxes];
+      const Index batch = stage.batch, column_end = stage.column_end, first_row = stage.starts[group * kGroupBoxes];
       // Lane i holds the start of the i-th 32 columns.
       const Index column = stage.starts[kPBoxes + lane % 8 * 32 / kQUnit] + lane * 32 % kQUnit;
       release(stage);
       const Square<Kernel, 64> square{shared.squares[group]};
       const auto meet = [&] { asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory"); };
 #pragma unroll 1
-      for (int quarter = 0; quarter < 4 && first_row < row_end; ++quarter) {
+      for (int quarter = 0; quarter < 4 && first_row < kernel.rows; ++quarter) {
         meet();
 #pragma unroll
         for (int each = 0; each < 4; ++each) {
@@ -229,7 +320,7 @@ struct Gemm {
           }
         }
         meet();
-        square.template finish<128, kPadded>(kernel, thread, batch, first_row, row_end, __shfl_sync(kWholeWarp, column, 2 * quarter),
+        square.template finish<128, kPadded>(kernel, thread, batch, first_row, column_end, __shfl_sync(kWholeWarp, column, 2 * quarter),
                                              __shfl_sync(kWholeWarp, column, 2 * quarter + 1));
       }
     }

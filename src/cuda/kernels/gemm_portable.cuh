@@ -24,37 +24,55 @@ struct Panel {
 
   __forceinline__ T* at(int row, int k) { return elements + (kAlongK ? row * kPitch + k : k * kPitch + row); }
 
-  /// Loads the live ones of boxes `first_box` to `first_box + 3`. What lies outside the matrix or
-  /// the range of k becomes zero.
-  template <bool kAligned, class Work>
-  __forceinline__ void load(const T* matrix, Index pitch, Index row_end, const Work& work, int first_box, u32 boxes, Index first_k) {
-    constexpr int kPerLine = (kPitch - kChunk) / kChunk;
+  alignas(kChunkBytes) T elements[kTileRows * (kDepth + kChunk)];
+};
+
+/// A thread's two chunks of each panel of one operand.
+template <class T, bool kAlongK, bool kAligned>
+struct Loader {
+  using Panel = portable::Panel<T, kAlongK>;
+  static constexpr int kChunk = Panel::kChunk, kPerLine = Panel::kPitch / kChunk - 1;
+  static __forceinline__ int line(int chunk) { return (chunk * kThreads + threadIdx.x) / kPerLine; }
+  static __forceinline__ int along() { return threadIdx.x % kPerLine * kChunk; }
+  static __forceinline__ int row(int chunk) { return kAlongK ? line(chunk) : along(); }
+  static __forceinline__ int k(int chunk) { return kAlongK ? along() : line(chunk); }
+
+  /// Lane `first_box + i` holds the start of the operand's box i in `start`.
+  __forceinline__ Loader(const T* matrix, Index pitch, Index row_end, Index start, int first_box) : pitch(pitch) {
 #pragma unroll
-    for (int round = 0; round < 2; ++round) {
-      const int chunk = round * kThreads + threadIdx.x;
-      const int line = chunk / kPerLine, along = chunk % kPerLine * kChunk;
-      const int local = kAlongK ? line : along, box = first_box + local / kCell;
-      const Index row = __shfl_sync(kWholeWarp, work.start, box) + local % kCell;
-      const Index k = first_k + (kAlongK ? along : line);
-      if ((boxes >> box & 1) == 0) continue;
-      T* to = elements + line * kPitch + along;
-      const T* from = matrix + (kAlongK ? row * pitch + k : k * pitch + row);
-      const auto inside = [&](int j) {
-        return kAlongK ? row < row_end && k + j >= work.site.k_begin && k + j < work.site.k_end
-                       : row + j < row_end && k >= work.site.k_begin && k < work.site.k_end;
-      };
-      if (kAligned && inside(0) && inside(kChunk - 1)) {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
-      } else {
-        Pack<T, kChunk> values;
-#pragma unroll
-        for (int j = 0; j < kChunk; ++j) values.of[j] = inside(j) ? from[j] : T{};
-        *reinterpret_cast<Pack<T, kChunk>*>(to) = values;
-      }
+    for (int chunk = 0; chunk < 2; ++chunk) {
+      const Index first = __shfl_sync(kWholeWarp, start, first_box + row(chunk) / kCell) + row(chunk) % kCell;
+      rows[chunk] = int(op::minimum(row_end - first, Index(kChunk)));
+      sources[chunk] = matrix + (kAlongK ? first * pitch + k(chunk) : k(chunk) * pitch + first);
     }
   }
 
-  alignas(kChunkBytes) T elements[kTileRows * (kDepth + kChunk)];
+  /// Loads the boxes whose bits are set. What lies outside the matrix or the range of k becomes zero.
+  __forceinline__ void load(Panel& panel, u32 boxes, Index first_k, Index k_begin, Index k_end) const {
+    const bool whole = first_k >= k_begin && first_k + Panel::kDepth <= k_end;
+#pragma unroll
+    for (int chunk = 0; chunk < 2; ++chunk) {
+      if ((boxes >> row(chunk) / kCell & 1) == 0) continue;
+      T* to = panel.at(row(chunk), k(chunk));
+      const T* from = sources[chunk] + (kAlongK ? first_k : first_k * pitch);
+      if (kAligned && whole && rows[chunk] >= (kAlongK ? 1 : kChunk)) {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+        continue;
+      }
+      Pack<T, kChunk> values;
+#pragma unroll
+      for (int j = 0; j < kChunk; ++j) {
+        const Index at = first_k + k(chunk) + (kAlongK ? j : 0);
+        values.of[j] = (kAlongK ? 0 : j) < rows[chunk] && at >= k_begin && at < k_end ? from[j] : T{};
+      }
+      *reinterpret_cast<Pack<T, kChunk>*>(to) = values;
+    }
+  }
+
+  Index pitch;
+  const T* sources[2];
+  /// How many of the rows from each chunk's first are inside the matrix.
+  int rows[2];
 };
 
 /// A cell's sums as tensor cores hold them.
@@ -75,20 +93,18 @@ struct TensorCell {
     }
   }
 
-  template <class P, class Q>
-  __forceinline__ void add_product(P& p, int row, Q& q, int column) {
+  /// For `kCount` cells, one below the other.
+  template <int kCount, class P, class Q>
+  static __forceinline__ void add_product(TensorCell* cells, P& p, int row, Q& q, int column) {
 #pragma unroll
     for (int k = 0; k < P::kDepth; k += 16) {
-      u32 a[2][4], b[2][4];
+      u32 x[4], b[2][4];
+      fetch(b[0], q, column, k);
+      fetch(b[1], q, column + 16, k);
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        fetch(a[half], p, row + 16 * half, k);
-        fetch(b[half], q, column + 16 * half, k);
-      }
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        f32* d = sums + 4 * i;
-        const u32(&x)[4] = a[i / 4];
+      for (int i = 0; i < 8 * kCount; ++i) {
+        if (i % 4 == 0) fetch(x, p, row + 4 * i, k);
+        f32* d = cells[i / 8].sums + i % 8 * 4;
         const u32* y = b[i / 2 % 2] + i % 2;
 #define WOOTZ_MMA(type)                                                                                                          \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
@@ -134,15 +150,22 @@ struct ScalarCell {
     }
   }
 
-  template <class P, class Q>
-  __forceinline__ void add_product(P& p, int row, Q& q, int column) {
-#pragma unroll
+  template <int kCount, class P, class Q>
+  static __forceinline__ void add_product(ScalarCell* cells, P& p, int row, Q& q, int column) {
+#pragma unroll 2
     for (int k = 0; k < P::kDepth; k += kChunk) {
       T a[8][kChunk], b[4][kChunk];
-      fetch(a, p, row, threadIdx.x / 8 % 4, k);
       fetch(b, q, column, threadIdx.x % 8, k);
 #pragma unroll
-      for (int n = 0; n < 32 * kChunk; ++n) sums[n % 32] = multiply_add(a[n % 32 / 4][n / 32], b[n % 4][n / 32], sums[n % 32]);
+      for (int cell = 0; cell < kCount; ++cell) {
+        fetch(a, p, row + cell * kCell, threadIdx.x / 8 % 4, k);
+#pragma unroll
+        for (int n = 0; n < 32 * kChunk; ++n) {
+          const int i = P::along_k ? n / (4 * kChunk) : n / 4 % 8, step = P::along_k ? n / 4 % kChunk : n / 32;
+          T& sum = cells[cell].sums[4 * i + n % 4];
+          sum = multiply_add(a[i][step], b[n % 4][step], sum);
+        }
+      }
     }
   }
 
@@ -155,7 +178,8 @@ struct ScalarCell {
   T sums[32] = {};
 };
 
-template <class Kernel, template <class> class CellOf, bool kPAligned, bool kQAligned, bool kScaled>
+/// With `kTogether` 2, no mask tells a warp's two cells apart, and they share their loads of q.
+template <class Kernel, template <class> class CellOf, bool kPAligned, bool kQAligned, bool kScaled, int kTogether>
 __forceinline__ void gemm(const Kernel& kernel) {
   using T = typename Kernel::Element;
   using Sum = typename Kernel::Sum;
@@ -172,8 +196,10 @@ __forceinline__ void gemm(const Kernel& kernel) {
 
   if (blockIdx.x >= Work::count(kernel)) return;
   Work work(kernel, blockIdx.x);
-  const T* p = kernel.p + work.site.p;
-  if constexpr (Kernel::kGrouped) p = kernel.groups->in_place ? p : kernel.sorted;
+  const T* q = kernel.q + work.site.q;
+  if constexpr (Kernel::kGrouped) q = kernel.groups->in_place ? q : kernel.sorted;
+  const Loader<T, P::along_k, kPAligned> p_loader(kernel.p + work.site.p, P::along_k ? kernel.p_row : kernel.p_k, kernel.rows, work.start, 0);
+  const Loader<T, Q::along_k, kQAligned> q_loader(q, Q::along_k ? kernel.q_row : kernel.q_k, work.column_end, work.start, Work::kPBoxes);
   // The four warps that share rows sit on different schedulers, so dead rows idle none of those.
   const int warp = threadIdx.x / 32, first_cell = warp / 4 * 2, q_box = Work::kPBoxes + warp % 4;
   const Index first_row = work.first_row + first_cell * kCell, column = __shfl_sync(kWholeWarp, work.start, q_box);
@@ -181,7 +207,7 @@ __forceinline__ void gemm(const Kernel& kernel) {
   bool wanted[2];
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    wanted[i] = first_row + i * kCell < work.row_end && column < kernel.columns && work.site.of_out.at(first_row + i * kCell, column) != 0;
+    wanted[i] = first_row + i * kCell < kernel.rows && column < work.column_end && work.site.of_out.at(first_row + i * kCell, column) != 0;
   }
 
   // The steps whose loads are under way, oldest first. One with no boxes is past the end.
@@ -200,8 +226,8 @@ __forceinline__ void gemm(const Kernel& kernel) {
     Step& later = queue[kStages - 1];
     if (work.next(later.k, later.boxes)) {
       Stage& stage = stages[turn % kStages];
-      stage.p.template load<kPAligned>(p, Kernel::kPAlongK ? kernel.p_row : kernel.p_k, work.row_end, work, 0, later.boxes, later.k);
-      stage.q.template load<kQAligned>(kernel.q + work.site.q, Kernel::kQAlongK ? kernel.q_row : kernel.q_k, kernel.columns, work, Work::kPBoxes, later.boxes, later.k);
+      p_loader.load(stage.p, later.boxes, later.k, work.site.k_begin, work.site.k_end);
+      q_loader.load(stage.q, later.boxes >> Work::kPBoxes, later.k, work.site.k_begin, work.site.k_end);
     } else {
       later.boxes = 0;
     }
@@ -209,10 +235,10 @@ __forceinline__ void gemm(const Kernel& kernel) {
 
     Stage& stage = stages[(turn + 1) % kStages];
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
+    for (int i = 0; i < 2; i += kTogether) {
       if (!wanted[i] || (now.boxes >> (first_cell + i) & now.boxes >> q_box & 1) == 0) continue;
       Cell part;
-      (kScaled ? part : cells[i]).add_product(stage.p, (first_cell + i) * kCell, stage.q, warp % 4 * kCell);
+      Cell::template add_product<kTogether>(kScaled ? &part : cells + i, stage.p, (first_cell + i) * kCell, stage.q, warp % 4 * kCell);
       if constexpr (kScaled) {
         const Sum scale = Sum(work.site.of_p.at(first_row + i * kCell, now.k)) * Sum(work.site.of_q.at(column, now.k));
 #pragma unroll
@@ -227,7 +253,7 @@ __forceinline__ void gemm(const Kernel& kernel) {
     __syncwarp();
     i == 0 ? cells[0].template put<P, Q>(square) : cells[1].template put<P, Q>(square);
     __syncwarp();
-    square.template finish<32, false>(kernel, threadIdx.x % 32, work.batch, first_row + i * kCell, work.row_end, column, column);
+    square.template finish<32, false>(kernel, threadIdx.x % 32, work.batch, first_row + i * kCell, work.column_end, column, column);
   }
 }
 

@@ -56,7 +56,7 @@ __forceinline__ Sum masked(Sum sum, Scale scale) {
 
 /// What sorting the batch by its matrix of `b` leaves for the product.
 struct Groups {
-  /// Rows `first` to before `last`, in sorted order, all take matrix `matrix`.
+  /// The rows of `a` from `first` to before `last`, in sorted order, all take matrix `matrix`.
   struct Tile {
     Index matrix, first, last;
   };

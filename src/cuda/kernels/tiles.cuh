@@ -11,7 +11,9 @@ __forceinline__ u32 shared_address(const void* pointer) { return u32(__cvta_gene
 
 /// A tile's rows of p and of q are cut into boxes, none of which straddles a block of a mask. The
 /// boxes of p come first. A whole warp holds a `Work`, and lane i looks after box i.
-template <class Kernel, int kPUnit, int kQUnit, int kTileColumns, int kDepth>
+///
+/// An item is `kCluster` tiles side by side, one for each block of a cluster.
+template <class Kernel, int kPUnit, int kQUnit, int kTileColumns, int kDepth, int kCluster = 1>
 struct Work {
   static constexpr int kPBoxes = kTileRows / kPUnit;
   static constexpr int kQBoxes = kTileColumns / kQUnit;
@@ -19,33 +21,35 @@ struct Work {
   using Site = decltype(Kernel().locate(0));
 
   static __forceinline__ Index count(const Kernel& kernel) {
-    if constexpr (Kernel::kGrouped) return kernel.groups->tile_count * kernel.column_tiles.value;
+    if constexpr (Kernel::kGrouped) return kernel.groups->tile_count * kernel.row_tiles.value;
     return kernel.tile_count;
   }
 
   __forceinline__ Work(const Kernel& kernel, Index item) {
     const int lane = threadIdx.x % 32;
-    Index column_tile;
+    Index column_tile = 0, first_column;
     if constexpr (Kernel::kGrouped) {
-      column_tile = kernel.column_tiles.take_from(item);
+      first_row = kernel.row_tiles.take_from(item) * kTileRows;
       const Groups::Tile tile = kernel.groups->tiles[item];
       batch = 0;
-      site = {0, tile.matrix * kernel.q_step, 0, kernel.depth};
-      first_row = tile.first;
-      row_end = tile.last;
+      site = {tile.matrix * kernel.p_step, 0, 0, kernel.depth};
+      first_column = tile.first;
+      column_end = tile.last;
     } else {
       // Tiles go down a band of columns, so that the band of q stays in L2.
       Index at = kernel.tiles_per_batch.take_from(item);
       batch = item;
       site = kernel.locate(batch);
       const Index in_band = kernel.tiles_per_band.take_from(at);
-      const Index width = op::minimum(kernel.band, kernel.column_tiles.value - at * kernel.band);
-      column_tile = at * kernel.band + in_band % width;
+      const Index width = op::minimum(kernel.band, kernel.column_tiles - at * kernel.band);
       first_row = in_band / width * kTileRows;
-      row_end = kernel.rows;
+      column_tile = (at * kernel.band + in_band % width) * kCluster + blockIdx.x % kCluster;
+      first_column = column_tile * kTileColumns;
+      column_end = kernel.columns;
     }
-    start = lane < kPBoxes ? first_row + lane * kPUnit : column_tile * kTileColumns + (lane - kPBoxes) * kQUnit;
-    bool inside = start < (lane < kPBoxes ? row_end : kernel.columns);
+    start = lane < kPBoxes ? first_row + lane * kPUnit : first_column + (lane - kPBoxes) * kQUnit;
+    // The blocks of a cluster all take the same steps, even one that is beyond the last column.
+    bool inside = lane < kPBoxes ? start < kernel.rows : kCluster > 1 || start < column_end;
     if constexpr (decltype(site.of_out)::kPresent) pick_wanted_columns(kernel, column_tile, inside);
     wanted_ = __ballot_sync(kWholeWarp, inside && lane < kPBoxes + kQBoxes);
     window_ = site.k_begin / kDepth * kDepth - 32 * kDepth;
@@ -73,7 +77,7 @@ struct Work {
 
   Index batch;
   Site site;
-  Index first_row, row_end;
+  Index first_row, column_end;
   /// The first row of p or q in this lane's box.
   Index start;
 
@@ -106,7 +110,7 @@ struct Work {
       bool any = false;
 #pragma unroll
       for (Index row = 0; row < kTileRows; row += kPUnit) {
-        any |= column < kernel.columns && first_row + row < row_end && site.of_out.at(first_row + row, column) != 0;
+        any |= column < kernel.columns && first_row + row < kernel.rows && site.of_out.at(first_row + row, column) != 0;
       }
       live[word] = __ballot_sync(kWholeWarp, any);
       live_count += __popc(live[word]);
@@ -165,30 +169,37 @@ struct Square {
   /// Its first 32 columns start at `left`, and any others at `right`. With `kPadded`, zeros stood
   /// in for some dead boxes; a NaN may then be zero times something that should have been skipped.
   template <int kThreads, bool kPadded>
-  __forceinline__ void finish(const Kernel& kernel, int thread, Index batch, Index first_row, Index row_end, Index left, Index right) const {
+  __forceinline__ void finish(const Kernel& kernel, int thread, Index batch, Index first_row, Index column_end, Index left, Index right) const {
     constexpr int kRun = Kernel::kRun, kAcross = kSide / kRun;
     const int lane = thread % kAcross * kRun;
-#pragma unroll 2
-    for (int line = thread / kAcross; line < kSide; line += kThreads / kAcross) {
-      const Index row = first_row + (kSwapped ? lane : line);
-      const int local = kSwapped ? line : lane;
-      const Index column = (local < 32 ? left : right) + local % 32;
-      if (row >= row_end || column >= kernel.columns) continue;
-      auto run = *reinterpret_cast<const Pack<Sum, kRun>*>(place(line, lane));
-      if constexpr (Kernel::kGrouped) {
-        Index member = row;
-        const Index own_row = kernel.member_rows.take_from(member);
-        kernel.finish(kernel.order[member], own_row, column, run);
-      } else {
-        const auto scale = kernel.locate(batch).of_out.at(row, column);
+    // No block of a mask is smaller than half a side.
+#pragma unroll 1
+    for (int half = 0; half < kSide; half += 32) {
+      const Index top = first_row + (kSwapped ? lane : half);
+      const Index side = ((kSwapped ? half : lane) < 32 ? left : right) + (kSwapped ? 0 : lane % 32);
+      if (top >= kernel.rows || side >= column_end) continue;
+      Sum scale = 1;
+      if constexpr (!Kernel::kGrouped) scale = kernel.locate(batch).of_out.at(top, side);
+#pragma unroll 4
+      for (int round = 0; round < 32 * kAcross / kThreads; ++round) {
+        const int line = round * (kThreads / kAcross) + thread / kAcross;
+        const Index row = top + (kSwapped ? 0 : line), column = side + (kSwapped ? line : 0);
+        auto run = *reinterpret_cast<const Pack<Sum, kRun>*>(place(half + line, lane));
+        if (row >= kernel.rows || column >= column_end) continue;
 #pragma unroll
         for (int j = 0; j < kRun; ++j) {
-          if (kPadded && run.of[j] != run.of[j] && scale != 0 && (kSwapped ? row + j < row_end : column + j < kernel.columns)) {
+          if (kPadded && run.of[j] != run.of[j] && scale != 0 && (kSwapped ? row + j < kernel.rows : column + j < column_end)) {
             run.of[j] = exact_sum(kernel, batch, row + (kSwapped ? j : 0), column + (kSwapped ? 0 : j));
           }
           run.of[j] = masked(run.of[j], scale);
         }
-        kernel.finish(batch, kSwapped ? column : row, kSwapped ? row : column, run);
+        if constexpr (Kernel::kGrouped) {
+          Index member = column;
+          const Index own_row = kernel.member_rows.take_from(member);
+          kernel.finish(kernel.order[member], own_row, row, run);
+        } else {
+          kernel.finish(batch, kSwapped ? column : row, kSwapped ? row : column, run);
+        }
       }
     }
   }

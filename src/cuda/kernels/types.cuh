@@ -30,6 +30,13 @@ constexpr bool same<A, A> = true;
 template <class T>
 constexpr bool is_float = same<T, f32> || same<T, f64>;
 
+/// Every kernel starts with this, since it may have been started before the one ahead of it ended.
+__forceinline__ void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 /// The value in the type of at least 32 bits that ops take.
 template <class T>
 __forceinline__ auto widen(T x) {

@@ -15,6 +15,12 @@ macro(wootz_find_dependencies)
     PATH_SUFFIXES include targets/x86_64-linux/include targets/sbsa-linux/include)
 
   set(missing "")
+  if(WOOTZ_TESTS)
+    find_package(doctest CONFIG QUIET)
+    if(NOT doctest_FOUND)
+      list(APPEND missing doctest)
+    endif()
+  endif()
   foreach(found_and_name IN ITEMS hwy_FOUND:highway fmt_FOUND:fmt WOOTZ_XXHASH_INCLUDE:xxhash
       WOOTZ_DLPACK_INCLUDE:dlpack WOOTZ_CUDA_INCLUDE:cuda-headers)
     string(REPLACE ":" ";" pair ${found_and_name})

@@ -10,6 +10,7 @@ PACKAGES = {
     "fmt": {"fmt": "12.2.0"},
     "xxhash": {"xxhash": "0.8.3"},
     "dlpack": {"dlpack": "1.3"},
+    "doctest": {"doctest": "2.4.12"},
     "cuda-headers": {
         f"cuda-cudart-dev_{rattler.Subdir.current()}": "13.0.96",
         f"cuda-crt-dev_{rattler.Subdir.current()}": "13.0.88",

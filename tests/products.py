@@ -38,7 +38,9 @@ def masked_case(size, dtype, block, names, transposed=(0, 0), scaled=False, dens
         if scaled:
             mask = mask * rng.uniform(-2, 2, mask.shape).astype(np.float32)
         if name in names:
-            masks[name] = put(mask, ("float64" if dtype == "float64" else "float32") if scaled else "bool_")
+            masks[name] = put(
+                mask, ("float64" if dtype == "float64" else "float32") if scaled else "bool_"
+            )
         whole = mask.repeat(block, 0).repeat(block, 1)[: shape[0], : shape[1]]
         spread[name] = wide(whole) if name in names else np.ones(shape)
     a, b = sample(rng, (m, k), dtype), sample(rng, (k, n), dtype)

@@ -102,12 +102,17 @@ class Program:
         names += ["negative"] * (x.dtype != "bool_") + ["sqrt"] * (x.dtype in FLOATS)
         name = self.choose(names)
         keeps = x.dtype == "bool_" or (x.dtype in INTEGERS and name in ("floor", "ceil"))
-        return self.made(getattr(mx, name)(x.ours), x.theirs if keeps else getattr(np, name)(x.theirs))
+        return self.made(
+            getattr(mx, name)(x.ours), x.theirs if keeps else getattr(np, name)(x.theirs)
+        )
 
     def binary(self, x):
         if self.rng.random() < 0.25 and x.dtype != "bool_":
             number = int(self.rng.integers(1, 4))
-            return self.made(number - x.ours * number, rounded(number, x.dtype) - rounded(x.theirs * number, x.dtype))
+            return self.made(
+                number - x.ours * number,
+                rounded(number, x.dtype) - rounded(x.theirs * number, x.dtype),
+            )
         y = self.partner(x)
         x, y = (x, y) if self.rng.random() < 0.5 else (y, x)
         dtype = mx.result_type(x.ours, y.ours).name
@@ -164,7 +169,9 @@ class Program:
 
     def reduce(self, x, keepdims=None):
         rank = len(x.shape)
-        axes = tuple(axis for axis in range(rank) if self.rng.random() < 0.3 + 0.4 * (axis == rank - 1))
+        axes = tuple(
+            axis for axis in range(rank) if self.rng.random() < 0.3 + 0.4 * (axis == rank - 1)
+        )
         names = ["any", "all"] + ["sum"] * 3 * self.sums_exactly(x)
         names += ["min", "max", "argmin", "argmax"] * bool(x.theirs.size)
         name = self.choose(names)
@@ -180,7 +187,9 @@ class Program:
         if x.dtype == "bool_":
             return self.made(x.ours == centre.ours, x.theirs == centre.theirs)
         ours = x.ours - centre.ours
-        return self.made(ours, rounded(x.theirs, ours.dtype.name) - rounded(centre.theirs, ours.dtype.name))
+        return self.made(
+            ours, rounded(x.theirs, ours.dtype.name) - rounded(centre.theirs, ours.dtype.name)
+        )
 
     def stencil(self, x):
         if not x.shape:
@@ -195,14 +204,18 @@ class Program:
         axis = int(self.rng.integers(len(x.shape)))
         parts = [x] + [y for y in (self.pick(), x, self.leaf(x.shape)) if y.shape == x.shape]
         ours = mx.concatenate([part.ours for part in parts], axis)
-        return self.made(ours, np.concatenate([rounded(p.theirs, ours.dtype.name) for p in parts], axis))
+        return self.made(
+            ours, np.concatenate([rounded(p.theirs, ours.dtype.name) for p in parts], axis)
+        )
 
     def assign(self, x):
         key, ours, theirs = self.random_key(x.shape), mx.array(x.ours), x.theirs.copy()
         if self.rng.random() < 0.5:
             update = self.leaf(theirs[key].shape, x.dtype)
         else:
-            update = self.made(mx.flip(x.ours[key] + x.ours[key]), np.flip(theirs[key] + theirs[key]))
+            update = self.made(
+                mx.flip(x.ours[key] + x.ours[key]), np.flip(theirs[key] + theirs[key])
+            )
         ours[key], theirs[key] = update.ours, update.theirs
         return self.made(ours, theirs)
 

@@ -101,14 +101,25 @@ def test_limits_of_dtypes():
 
 @pytest.mark.parametrize(
     "arguments",
-    [(5,), (0,), (3, 1), (10, -7, -3), (2**40, 2**40 + 5), (0.5, 3), (1, 0, -0.125), (3.0, 7.0, np.inf)],
+    [
+        (5,),
+        (0,),
+        (3, 1),
+        (10, -7, -3),
+        (2**40, 2**40 + 5),
+        (0.5, 3),
+        (1, 0, -0.125),
+        (3.0, 7.0, np.inf),
+    ],
 )
 def test_arange(arguments):
     assert_equal(mx.arange(*arguments), np.arange(*arguments))
 
 
 def test_creation():
-    assert_equal(mx.arange(2060, 0, -1, dtype=mx.float16), np.arange(2060, 0, -1).astype(np.float16))
+    assert_equal(
+        mx.arange(2060, 0, -1, dtype=mx.float16), np.arange(2060, 0, -1).astype(np.float16)
+    )
     assert_equal(mx.arange(0, 1e5, 0.1), np.arange(0, 1e5, 0.1).astype(np.float32))
     assert_close(mx.linspace(-1, 0.3, 7), np.linspace(-1, 0.3, 7), 1)
     assert_equal(mx.full((2, 3), mx.array([1, 2, 3])), [[1, 2, 3]] * 2)
@@ -159,7 +170,9 @@ def test_as_strided():
 
 @pytest.mark.each_target
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
-@pytest.mark.parametrize("shape", [(257, 130), (1000, 3), (3, 1000), (700, 7), (2, 65, 33), (4,) * 7])
+@pytest.mark.parametrize(
+    "shape", [(257, 130), (1000, 3), (3, 1000), (700, 7), (2, 65, 33), (4,) * 7]
+)
 def test_copies_between_layouts(shape, dtype):
     values = sample(np.random.default_rng(0), shape, dtype)
     x = put(values, dtype)

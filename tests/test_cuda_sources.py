@@ -31,7 +31,9 @@ def test_every_op(dtype, architecture):
         unary, binary = [*unary, "negative", "bitwise_invert"], [*binary, *BITS, "power"]
     elif dtype != "bool_":
         unary, binary = [*unary, "negative", *FUNCTIONS], [*binary, *BINARY, "divide", "logaddexp"]
-    results = [getattr(mx, name)(x) for name in unary] + [getattr(mx, name)(x, x[::-1]) for name in binary]
+    results = [getattr(mx, name)(x) for name in unary] + [
+        getattr(mx, name)(x, x[::-1]) for name in binary
+    ]
     results += [x.astype(other) for other in mx.Dtype]
     results += [getattr(x, name)() for name in ["sum", "prod", "min", "max", "argmin", "argmax"]]
     assert mx.precompile(results, architecture=architecture) > 0
@@ -39,7 +41,10 @@ def test_every_op(dtype, architecture):
 
 @each_architecture
 def test_every_layout_of_threads(architecture):
-    results = [program(mx, *(put(np.ones(shape)) for shape in shapes)) for program, shapes, _ in PROGRAMS.values()]
+    results = [
+        program(mx, *(put(np.ones(shape)) for shape in shapes))
+        for program, shapes, _ in PROGRAMS.values()
+    ]
     results += [put(np.ones(shape)).sum(axis) for shape, axis in CASES]
     results += [mx.arange(2**33).reshape(-1, 2**20)[:, 1:].argmax(1)]
     assert mx.precompile(results, architecture=architecture) > len(PROGRAMS)

@@ -133,11 +133,16 @@ def test_exact_unary_ops(dtype):
 
 
 @pytest.mark.each_target
-@pytest.mark.parametrize("dtype", ["int16", "int32", "uint32", "int64", "uint64", "float32", "float64"])
+@pytest.mark.parametrize(
+    "dtype", ["int16", "int32", "uint32", "int64", "uint64", "float32", "float64"]
+)
 def test_divmod(dtype):
     rng = np.random.default_rng(0)
     a, b = (np.frombuffer(rng.bytes(8000), dtype) for _ in range(2))
-    a, b = (np.concatenate([x, sample(rng, 1000, dtype), e]) for x, e in zip((a, b), all_pairs(dtype), strict=True))
+    a, b = (
+        np.concatenate([x, sample(rng, 1000, dtype), e])
+        for x, e in zip((a, b), all_pairs(dtype), strict=True)
+    )
     quotient, remainder = mx.divmod(put(a, dtype), put(b, dtype))
     assert len(mx.planned_kernels(quotient, remainder)) == 1
     mx.eval(quotient, remainder)
@@ -158,7 +163,13 @@ def test_integer_power(dtype):
 def test_bool_arithmetic():
     a, b = np.array([False, False, True, True]), np.array([False, True, False, True])
     x, y = mx.array(a), mx.array(b)
-    for result, expected in [(x + y, a | b), (x * y, a & b), (x - y, a ^ b), (~x, ~a), (x < y, a < b)]:
+    for result, expected in [
+        (x + y, a | b),
+        (x * y, a & b),
+        (x - y, a ^ b),
+        (~x, ~a),
+        (x < y, a < b),
+    ]:
         assert result.dtype == mx.bool_
         assert_equal(result, expected)
 
@@ -179,15 +190,23 @@ def test_casts(source):
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64"])
 def test_floats_saturate_as_integers(source, dtype):
     limits, values = np.iinfo(dtype), [np.nan, np.inf, -np.inf, 1e30, -1e30, -0.9, 2.0**31, -5.5]
-    expected = [0, limits.max, limits.min, limits.max, limits.min, 0, min(2**31, limits.max), max(-5, limits.min)]
+    expected = [
+        0,
+        limits.max,
+        limits.min,
+        limits.max,
+        limits.min,
+        0,
+        min(2**31, limits.max),
+        max(-5, limits.min),
+    ]
     assert put(values, source).astype(getattr(mx, dtype)).tolist() == expected
     assert mx.array(values, getattr(mx, dtype)).tolist() == expected
 
 
 @pytest.mark.parametrize(
     "name",
-    "abs sign sqrt exp expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh "
-    "arcsinh arccosh arctanh square reciprocal conjugate round".split(),
+    ["abs", "sign", "sqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "square", "reciprocal", "conjugate", "round"],
 )
 def test_complex_functions(name):
     z = sample(np.random.default_rng(0), 300, "complex64")
@@ -196,7 +215,9 @@ def test_complex_functions(name):
     assert_close(getattr(mx, name)(put(z, "complex64")), expected, 2, np.abs(expected))
 
 
-@pytest.mark.parametrize("name", ["multiply", "divide", "power", "maximum", "minimum", *COMPARISONS])
+@pytest.mark.parametrize(
+    "name", ["multiply", "divide", "power", "maximum", "minimum", *COMPARISONS]
+)
 def test_complex_binary_ops(name):
     a, b = (sample(np.random.default_rng(seed), 300, "complex64") for seed in (0, 1))
     b[:50] = a[:50].real + 1j * b[:50].imag
@@ -229,7 +250,10 @@ def test_composites():
     ("call", "message"),
     [
         (lambda: mx.ones((2, 3)) + mx.ones(4), r"add: shapes \(2, 3\) and \(4,\) do not broadcast"),
-        (lambda: mx.ones(2) & mx.ones(2), "bitwise_and: expected bool or integer operands, got float32"),
+        (
+            lambda: mx.ones(2) & mx.ones(2),
+            "bitwise_and: expected bool or integer operands, got float32",
+        ),
         (lambda: -mx.array([True]), "use logical_not"),
         (lambda: mx.erf(mx.array(1j)), "erf: expected real operands"),
         (lambda: mx.clip(mx.ones(2), None, None), "at least one"),

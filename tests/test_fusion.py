@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 import wootz
 import wootz.core as mx
-from support import assert_close, assert_equal, get, kinds, on_gpu, put, run_python, sample, unfused, wide
+from support import (
+    assert_close,
+    assert_equal,
+    get,
+    kinds,
+    on_gpu,
+    put,
+    run_python,
+    sample,
+    unfused,
+    wide,
+)
 
 
 def layer_norm(xp, x, residual, w):
@@ -63,7 +74,11 @@ PROGRAMS = {
     "group norm": (group_norm, [(4, 6, 5, 7), (6,)], ["row"]),
     "nearest": (lambda xp, p, c: distances(p, c).min(1), [(2000, 16), (61, 16)], ["reduce"]),
     "far nearest": (lambda xp, p, c: distances(p, c).min(1), [(500, 40), (61, 40)], ["reduce"] * 2),
-    "dense layer": (lambda xp, x, w, b: xp.tanh(x @ w + b), [(2, 50, 40), (40, 70), (70,)], ["matmul"]),
+    "dense layer": (
+        lambda xp, x, w, b: xp.tanh(x @ w + b),
+        [(2, 50, 40), (40, 70), (70,)],
+        ["matmul"],
+    ),
 }
 
 
@@ -78,7 +93,9 @@ def test_kernels_and_values(name):
     before = mx.counters().kernels_launched
     mx.eval(results)
     assert mx.counters().kernels_launched - before == len(expected_kinds)
-    pairs = zip(results, expected, strict=True) if isinstance(results, tuple) else [(results, expected)]
+    pairs = (
+        zip(results, expected, strict=True) if isinstance(results, tuple) else [(results, expected)]
+    )
     for result, right in pairs:
         assert_close(result, right, 64)
 
@@ -138,7 +155,10 @@ def test_a_slice_of_a_computed_value_computes_only_the_slice():
 
 def test_views_need_no_kernel():
     x = put(np.ones((4, 6)))
-    assert kinds(x.T, x[::-1, 1], x.reshape(2, 12), mx.broadcast_to(x, (2, 4, 6)), mx.contiguous(x)) == []
+    assert (
+        kinds(x.T, x[::-1, 1], x.reshape(2, 12), mx.broadcast_to(x, (2, 4, 6)), mx.contiguous(x))
+        == []
+    )
     assert kinds(x.T.reshape(24)) == kinds(mx.contiguous(x.T)) == ["map"]
 
 

@@ -46,7 +46,14 @@ def test_many_whole_tiles(side, block, name, transposed):
 @pytest.mark.parametrize(
     "size",
     # Edge tiles and unaligned rows; a split k; more tiles than a GPU has processors.
-    [(31, 33, 65), (129, 67, 257), (513, 131, 517), (64, 9000, 72), (1700, 96, 2600), (8, 64, 8300)],
+    [
+        (31, 33, 65),
+        (129, 67, 257),
+        (513, 131, 517),
+        (64, 9000, 72),
+        (1700, 96, 2600),
+        (8, 64, 8300),
+    ],
 )
 def test_sizes(size, dtype):
     check(size, dtype, 32, MASKS)
@@ -56,7 +63,9 @@ def test_sizes(size, dtype):
 @pytest.mark.each_target
 @pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
 @pytest.mark.parametrize("transposed", [(0, 0), (1, 1)])
-@pytest.mark.parametrize("size", [(300, 520, 1), (1, 520, 304), (77, 333, 3), (4, 40_000, 70), (1, 99, 1)])
+@pytest.mark.parametrize(
+    "size", [(300, 520, 1), (1, 520, 304), (77, 333, 3), (4, 40_000, 70), (1, 99, 1)]
+)
 def test_vectors(size, transposed, dtype):
     check(size, dtype, 64, MASKS, transposed=transposed)
     check(size, dtype, 32, MASKS, transposed=transposed, scaled=True)
@@ -80,7 +89,9 @@ def test_batches_broadcast(dtype):
     (x, a), (y, b) = matrix(rng, (3, 1, 72, 96), dtype), matrix(rng, (2, 96, 40), dtype)
     lhs, rhs = rng.random((4, 1, 1, 3, 3)) < 0.5, np.array([True, False])
     result = mx.block_masked_mm(x, y, 32, mask_lhs=mx.array(lhs), mask_rhs=mx.array(rhs))
-    assert_product(result, a * lhs.repeat(32, -1).repeat(32, -2)[..., :72, :], b * rhs.repeat(32)[:40])
+    assert_product(
+        result, a * lhs.repeat(32, -1).repeat(32, -2)[..., :72, :], b * rhs.repeat(32)[:40]
+    )
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
@@ -91,7 +102,9 @@ def test_nan_reaches_only_the_blocks_that_do_not_skip_it(swap, block, dtype):
     b[block + 3, 5], mask[::2, 1] = np.nan, False
     expected = np.where(mask[:, 1].repeat(block)[:, None], a @ b, block)
     if swap:
-        result = mx.block_masked_mm(put(b.T, dtype), put(a.T, dtype), block, mask_rhs=mx.array(mask.T)).T
+        result = mx.block_masked_mm(
+            put(b.T, dtype), put(a.T, dtype), block, mask_rhs=mx.array(mask.T)
+        ).T
     else:
         result = mx.block_masked_mm(put(a, dtype), put(b, dtype), block, mask_lhs=mx.array(mask))
     assert_equal(result, expected)
@@ -117,7 +130,10 @@ def test_a_wrong_mask_is_told_the_right_shape():
 @pytest.mark.parametrize(("count", "m", "k"), [(700, 1, 72), (3, 1, 72), (50, 3, 33), (6, 150, 40)])
 def test_gather_mm(count, m, k, order, dtype):
     rng = np.random.default_rng(0)
-    (x, a), (y, b) = matrix(rng, (count, m, k), dtype), matrix(rng, (5, k, 264), dtype, transposed=True)
+    (x, a), (y, b) = (
+        matrix(rng, (count, m, k), dtype),
+        matrix(rng, (5, k, 264), dtype, transposed=True),
+    )
     experts = rng.choice([0, 1, 1, 1, 3, 4], count)
     experts = np.sort(experts) if order == "sorted" else experts
     result = mx.gather_mm(x, y, rhs_indices=mx.array(experts, mx.uint32), sorted_indices=True)

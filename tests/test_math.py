@@ -87,7 +87,10 @@ def measure(name, dtype):
     else:
         a, b = whole_range(dtype), np.random.default_rng(1).permutation(whole_range(dtype, 1))
         edges = np.concatenate([a[:10], -a[:10], [3, -3]]).astype(dtype)
-        operands = [np.concatenate([a, np.repeat(edges, 22)]), np.concatenate([b, np.tile(edges, 22)])]
+        operands = [
+            np.concatenate([a, np.repeat(edges, 22)]),
+            np.concatenate([b, np.tile(edges, 22)]),
+        ]
     # A signalling NaN would not be the same operand after conversion.
     operands = [np.where(np.isnan(x), np.nan, x) for x in operands]
     got = get(getattr(mx, name)(*(put(x, dtype) for x in operands)))
@@ -125,7 +128,9 @@ def test_exact_logarithms(dtype):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("source", ["float32", "float64"])
 def test_rounding_to_half_types_is_exact(source, dtype):
-    ties = rounded(whole_range("float32"), dtype) * np.float64(1 + 2.0 ** (-8 if dtype == "bfloat16" else -11))
+    ties = rounded(whole_range("float32"), dtype) * np.float64(
+        1 + 2.0 ** (-8 if dtype == "bfloat16" else -11)
+    )
     values = np.concatenate([whole_range(source), 2.0 ** np.arange(-140, 130), [65519.9, 65520]])
     halfway = 1 + 2.0 ** np.array([-8, -11])
     values = np.concatenate([values, ties, halfway, halfway + 2.0**-40]).astype(source)
@@ -133,7 +138,9 @@ def test_rounding_to_half_types_is_exact(source, dtype):
     x = put(values, source).astype(getattr(mx, dtype))
     np.testing.assert_array_equal(get(x.astype(mx.float32)), expected)
     np.testing.assert_array_equal(get(x), expected)
-    np.testing.assert_array_equal(get(mx.array(values[::16].tolist(), getattr(mx, dtype))), expected[::16])
+    np.testing.assert_array_equal(
+        get(mx.array(values[::16].tolist(), getattr(mx, dtype))), expected[::16]
+    )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,10 @@ SIZES += [(5, 3, 7), (33, 65, 31), (264, 1104, 296), (1100, 30, 70), (40, 9000, 
 def test_sizes_and_transposes(m, k, n, dtype):
     rng = np.random.default_rng(0)
     for a_transposed, b_transposed in np.ndindex(2, 2):
-        (x, a), (y, b) = matrix(rng, (m, k), dtype, a_transposed), matrix(rng, (k, n), dtype, b_transposed)
+        (x, a), (y, b) = (
+            matrix(rng, (m, k), dtype, a_transposed),
+            matrix(rng, (k, n), dtype, b_transposed),
+        )
         assert kinds(x @ y) == ["matmul"]
         assert_product(x @ y, a, b)
 
@@ -55,7 +58,13 @@ def test_batches_and_vectors(left, right, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_operands_that_are_views(dtype):
     x, a = matrix(np.random.default_rng(0), (6, 50, 72), dtype)
-    for key in [np.s_[:, 1:, 3:], np.s_[::2, ::3], np.s_[::-1, ::-1, ::2], np.s_[:, :1, ::3], np.s_[:, 5, 8:]]:
+    for key in [
+        np.s_[:, 1:, 3:],
+        np.s_[::2, ::3],
+        np.s_[::-1, ::-1, ::2],
+        np.s_[:, :1, ::3],
+        np.s_[:, 5, 8:],
+    ]:
         assert_product(x[key] @ x[key].swapaxes(-1, -2), a[key], a[key].swapaxes(-1, -2))
     assert kinds(x[:, 1:, 3:] @ x[0, 1:, 3:].T) == ["matmul"]
     heads = x.reshape(6, 50, 9, 8).transpose(0, 2, 1, 3)
@@ -63,17 +72,23 @@ def test_operands_that_are_views(dtype):
 
 
 def test_sums_keep_their_precision():
-    assert_equal(mx.ones((2, 768), mx.bfloat16) @ mx.ones((768, 2), mx.bfloat16), np.full((2, 2), 768))
+    assert_equal(
+        mx.ones((2, 768), mx.bfloat16) @ mx.ones((768, 2), mx.bfloat16), np.full((2, 2), 768)
+    )
     assert_equal(mx.full((64, 64), 1 + 2**-13) @ mx.eye(64), np.full((64, 64), 1 + 2**-13))
 
 
 @pytest.mark.each_target
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float64"])
-@pytest.mark.parametrize(("m", "k", "n"), [(200, 72, 264), (70, 1100, 45), (1, 600, 300), (300, 64, 2), (16, 8192, 16)])
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(200, 72, 264), (70, 1100, 45), (1, 600, 300), (300, 64, 2), (16, 8192, 16)]
+)
 def test_an_epilogue_changes_no_bit_of_the_elementwise_work(m, k, n, dtype):
     rng = np.random.default_rng(0)
     # Small whole numbers make the product the same in any order.
-    x, w, bias, residual = (put(rng.integers(-2, 3, shape), dtype) for shape in [(m, k), (k, n), n, (n, m)])
+    x, w, bias, residual = (
+        put(rng.integers(-2, 3, shape), dtype) for shape in [(m, k), (k, n), n, (n, m)]
+    )
 
     def finish(product):
         shifted = product * 0.1 + bias
@@ -90,7 +105,9 @@ def test_an_epilogue_changes_no_bit_of_the_elementwise_work(m, k, n, dtype):
 @pytest.mark.parametrize("c_shape", [(), (48,), (70, 1), (3, 70, 48)])
 def test_addmm(c_shape, dtype):
     rng = np.random.default_rng(0)
-    (x, a), (y, b), (z, c) = (matrix(rng, shape, dtype) for shape in [(3, 70, 40), (40, 48), c_shape])
+    (x, a), (y, b), (z, c) = (
+        matrix(rng, shape, dtype) for shape in [(3, 70, 40), (40, 48), c_shape]
+    )
     assert kinds(mx.addmm(z, x, y, 0.5, -2))[-1] == "matmul"
     assert_close(mx.addmm(z, x, y, 0.5, -2), 0.5 * a @ b - 2 * c, 0.51 if "16" in dtype else 8)
     assert_product(mx.addmm(z * np.nan, x, y, beta=0), a, b)
@@ -99,9 +116,15 @@ def test_addmm(c_shape, dtype):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: mx.ones((2, 3)) @ mx.ones((4, 2)), r"inner lengths 3 and 4 differ, for a of shape \(2, 3\)"),
+        (
+            lambda: mx.ones((2, 3)) @ mx.ones((4, 2)),
+            r"inner lengths 3 and 4 differ, for a of shape \(2, 3\)",
+        ),
         (lambda: mx.ones((2, 3, 3)) @ mx.ones((4, 3, 3)), r"batch shapes \(2,\) and \(4,\)"),
-        (lambda: mx.arange(3) @ mx.arange(3), "expected floating-point or complex operands, got int32"),
+        (
+            lambda: mx.arange(3) @ mx.arange(3),
+            "expected floating-point or complex operands, got int32",
+        ),
         (lambda: mx.array(1.0) @ mx.ones(1), "at least one axis"),
         (lambda: mx.addmm(mx.ones(3), mx.ones((2, 2)), mx.ones((2, 2))), "c must broadcast"),
     ],

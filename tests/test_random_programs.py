@@ -38,7 +38,15 @@ def test_unfused_programs_match_numpy(batch):
 def inexact_chain(seed, dtype):
     rng = np.random.default_rng(seed)
     values = [put(sample(rng, shape, dtype), dtype) for shape in [(37, 131), (131,), (37, 1)]]
-    unary = [mx.exp, mx.tanh, mx.sin, mx.erf, mx.sigmoid, lambda x: mx.log(abs(x)), lambda x: x * 0.3]
+    unary = [
+        mx.exp,
+        mx.tanh,
+        mx.sin,
+        mx.erf,
+        mx.sigmoid,
+        lambda x: mx.log(abs(x)),
+        lambda x: x * 0.3,
+    ]
     binary = [mx.add, mx.subtract, mx.multiply, mx.multiply, mx.divide, mx.logaddexp]
     for _ in range(12):
         a, b = values[-1], values[rng.integers(len(values))]

@@ -67,7 +67,12 @@ def test_prod(dtype):
 
 
 def test_result_dtypes():
-    expected = {mx.bool_: mx.int32, mx.int8: mx.int32, mx.uint8: mx.uint32, mx.bfloat16: mx.bfloat16}
+    expected = {
+        mx.bool_: mx.int32,
+        mx.int8: mx.int32,
+        mx.uint8: mx.uint32,
+        mx.bfloat16: mx.bfloat16,
+    }
     assert {dtype: mx.ones(3, dtype).sum().dtype for dtype in expected} == expected
     assert mx.arange(3).mean().dtype == mx.float32
     assert mx.arange(3).argmax().dtype == mx.uint32

@@ -99,7 +99,9 @@ def test_running_out_of_memory_loses_nothing():
 def test_streams_and_devices():
     device = mx.default_device()
     stream = mx.new_stream(mx.cpu)
-    assert stream.device == mx.cpu and mx.cpu == stream.device and stream != mx.default_stream(mx.cpu)
+    assert (
+        stream.device == mx.cpu and mx.cpu == stream.device and stream != mx.default_stream(mx.cpu)
+    )
     x = mx.arange(100_000) * 2
     with mx.stream(stream):
         assert mx.default_stream(mx.default_device()) == stream

@@ -104,7 +104,9 @@ def test_buffers_and_bfloat16():
     assert bytes(x) == bytes([0, 3, 1, 4, 2, 5])
     assert_equal(mx.array(b"ab"), [97, 98])
     half = mx.ones(2, mx.bfloat16)
-    assert mx.from_dlpack(half.__dlpack__()).tolist() == np.array(half, np.float32).tolist() == [1, 1]
+    assert (
+        mx.from_dlpack(half.__dlpack__()).tolist() == np.array(half, np.float32).tolist() == [1, 1]
+    )
     with pytest.raises(TypeError, match="NumPy has no bfloat16"):
         np.array(half)
 

@@ -80,8 +80,8 @@ struct bfloat16_t {
 using complex64_t = std::complex<float>;
 
 template <class T>
-concept Element = std::is_arithmetic_v<T> || std::same_as<T, float16_t> ||
-                  std::same_as<T, bfloat16_t> || std::same_as<T, complex64_t>;
+concept Element = std::is_arithmetic_v<T> || std::same_as<T, float16_t> || std::same_as<T, bfloat16_t> ||
+                  std::same_as<T, complex64_t>;
 
 template <Element T>
 constexpr Dtype dtype_of() {

@@ -101,8 +101,8 @@ array isneginf(const array& a, Where s = {});
 /// Infinities become the extremes of the dtype unless given a value.
 array nan_to_num(const array& a, double nan = 0, std::optional<double> posinf = {},
                  std::optional<double> neginf = {}, Where s = {});
-array isclose(const array& a, const array& b, double rtol = 1e-5, double atol = 1e-8,
-              bool equal_nan = false, Where s = {});
+array isclose(const array& a, const array& b, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false,
+              Where s = {});
 array real(const array& a, Where s = {});
 array imag(const array& a, Where s = {});
 array conjugate(const array& a, Where s = {});
@@ -127,26 +127,23 @@ array std(const array& a, const std::optional<Axes>& axes = {}, bool keepdims = 
 array argmin(const array& a, std::optional<int> axis = {}, bool keepdims = false, Where s = {});
 array argmax(const array& a, std::optional<int> axis = {}, bool keepdims = false, Where s = {});
 array array_equal(const array& a, const array& b, bool equal_nan = false, Where s = {});
-array allclose(const array& a, const array& b, double rtol = 1e-5, double atol = 1e-8,
-               bool equal_nan = false, Where s = {});
+array allclose(const array& a, const array& b, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false,
+               Where s = {});
 
 // Matrix products
 
 /// NumPy's matmul: leading axes are batches and broadcast, and a 1-d operand is a vector.
 array matmul(const array& a, const array& b, Where s = {});
 /// `alpha * (a @ b) + beta * c`.
-array addmm(const array& c, const array& a, const array& b, double alpha = 1, double beta = 1,
-            Where s = {});
+array addmm(const array& c, const array& a, const array& b, double alpha = 1, double beta = 1, Where s = {});
 /// `a @ b` with blocks of `a`, of `b` or of the result masked. A mask has one element for each
 /// block of `block_size` (32, 64 or 128) squared. A zero skips its block; another float scales it.
 array block_masked_mm(const array& a, const array& b, int block_size = 64,
-                      const std::optional<array>& mask_out = {},
-                      const std::optional<array>& mask_lhs = {},
+                      const std::optional<array>& mask_out = {}, const std::optional<array>& mask_lhs = {},
                       const std::optional<array>& mask_rhs = {}, Where s = {});
 /// The products of the matrices that the indices pick from the flattened batches of `a` and `b`.
 array gather_mm(const array& a, const array& b, const std::optional<array>& lhs_indices = {},
-                const std::optional<array>& rhs_indices = {}, bool sorted_indices = false,
-                Where s = {});
+                const std::optional<array>& rhs_indices = {}, bool sorted_indices = false, Where s = {});
 /// `a[:, first:last] @ b[first:last]` for each pair (first, last) in the last axis of `segments`.
 array segmented_mm(const array& a, const array& b, const array& segments, Where s = {});
 

@@ -19,7 +19,8 @@ PyObject* as_slot(Body body) noexcept {
   } catch (nb::python_error& error) {
     error.restore();
   } catch (const nb::builtin_exception& error) {
-    PyErr_SetString(error.type() == nb::exception_type::type_error ? PyExc_TypeError : PyExc_ValueError, error.what());
+    PyErr_SetString(error.type() == nb::exception_type::type_error ? PyExc_TypeError : PyExc_ValueError,
+                    error.what());
   } catch (const std::bad_alloc& error) {
     PyErr_SetString(PyExc_MemoryError, error.what());
   } catch (const std::invalid_argument& error) {
@@ -40,7 +41,8 @@ PyObject* binary_slot(PyObject* a, PyObject* b) {
   return as_slot([&]() -> nb::object {
     array* first = as_array(a);
     const array* second = as_array(b);
-    if (first == nullptr ? second == nullptr || !is_array_like(a) : second == nullptr && !is_array_like(b)) return nb::not_implemented();
+    if (first == nullptr ? second == nullptr || !is_array_like(a) : second == nullptr && !is_array_like(b))
+      return nb::not_implemented();
     array result = first == nullptr    ? kOp(to_operand(a, second->dtype()), *second, {})
                    : second == nullptr ? kOp(*first, to_operand(b, first->dtype()), {})
                                        : kOp(*first, *second, {});
@@ -57,7 +59,9 @@ PyObject* power_slot(PyObject* a, PyObject* b, PyObject* modulus) {
 
 PyObject* compare_slot(PyObject* a, PyObject* b, int how) {
   // In the order of Py_LT to Py_GE.
-  constexpr binaryfunc kSlots[] = {binary_slot<less>, binary_slot<less_equal>, binary_slot<equal>, binary_slot<not_equal>, binary_slot<greater>, binary_slot<greater_equal>};
+  constexpr binaryfunc kSlots[] = {binary_slot<less>,    binary_slot<less_equal>,
+                                   binary_slot<equal>,   binary_slot<not_equal>,
+                                   binary_slot<greater>, binary_slot<greater_equal>};
   return kSlots[how](a, b);
 }
 
@@ -66,7 +70,8 @@ PyType_Slot slot(int id, Function* function) {
   return {id, reinterpret_cast<void*>(function)};
 }
 
-#define WOOTZ_SLOTS(name, op) slot(Py_nb_##name, binary_slot<op>), slot(Py_nb_inplace_##name, binary_slot<op, true>)
+#define WOOTZ_SLOTS(name, op) \
+  slot(Py_nb_##name, binary_slot<op>), slot(Py_nb_inplace_##name, binary_slot<op, true>)
 
 const PyType_Slot* slots() {
   static const PyType_Slot kSlots[] = {WOOTZ_SLOTS(add, add),
@@ -93,8 +98,12 @@ const PyType_Slot* slots() {
   return kSlots;
 }
 
-nb::object item(const array& a) { return to_python(without_gil(a, [](const array& kept) { return kept.item(); })); }
-std::string spelled(const array& a) { return without_gil(a, [](const array& kept) { return to_string(kept); }); }
+nb::object item(const array& a) {
+  return to_python(without_gil(a, [](const array& kept) { return kept.item(); }));
+}
+std::string spelled(const array& a) {
+  return without_gil(a, [](const array& kept) { return to_string(kept); });
+}
 
 int64_t length_of(const array& a) {
   if (a.ndim() == 0) throw nb::type_error("a 0-d array has no length");
@@ -109,7 +118,8 @@ struct ArrayIterator {
 }  // namespace
 
 nb::class_<array> bind_array(nb::module_& module) {
-  nb::class_<array> type(module, "array", "An n-dimensional value, computed when it is first needed.", nb::type_slots(slots()), nb::is_weak_referenceable(), nb::pooled());
+  nb::class_<array> type(module, "array", "An n-dimensional value, computed when it is first needed.",
+                         nb::type_slots(slots()), nb::is_weak_referenceable(), nb::pooled());
   nb::class_<ArrayIterator>(module, "ArrayIterator", "Goes over an array's first axis.")
       .def("__iter__", [](nb::handle self) { return self; })
       .def("__next__", [](ArrayIterator& self) {
@@ -117,7 +127,12 @@ nb::class_<array> bind_array(nb::module_& module) {
         return get_item(self.source, nb::int_(self.next++));
       });
 
-  type.def("__init__", [](array* self, nb::handle value, std::optional<Dtype> dtype) { new (self) array(to_array(value, dtype)); }, "val"_a, "dtype"_a = nb::none())
+  type.def(
+          "__init__",
+          [](array* self, nb::handle value, std::optional<Dtype> dtype) {
+            new (self) array(to_array(value, dtype));
+          },
+          "val"_a, "dtype"_a = nb::none())
       .def_prop_ro("shape", [](const array& a) { return a.shape(); })
       .def_prop_ro("dtype", &array::dtype)
       .def_prop_ro("ndim", &array::ndim)
@@ -129,23 +144,32 @@ nb::class_<array> bind_array(nb::module_& module) {
       .def_prop_ro("imag", [](const array& a) { return imag(a); })
       .def("item", item, "The only element, as a Python number.")
       .def("tolist", to_list, "The elements, as nested lists.")
-      .def("__bool__", [](const array& a) {
-        if (a.size() != 1) throw nb::value_error(fmt::format("an array of shape {} is neither true nor false: use any() or all()", to_string(a.shape())).c_str());
-        return nb::bool_(item(a));
-      })
+      .def("__bool__",
+           [](const array& a) {
+             if (a.size() != 1)
+               throw nb::value_error(
+                   fmt::format("an array of shape {} is neither true nor false: use any() or all()",
+                               to_string(a.shape()))
+                       .c_str());
+             return nb::bool_(item(a));
+           })
       .def("__int__", [](const array& a) { return nb::int_(item(a)); })
       .def("__float__", [](const array& a) { return nb::float_(item(a)); })
-      .def("__complex__", [](const array& a) { return nb::handle(reinterpret_cast<PyObject*>(&PyComplex_Type))(item(a)); })
+      .def("__complex__",
+           [](const array& a) { return nb::handle(reinterpret_cast<PyObject*>(&PyComplex_Type))(item(a)); })
       .def("__pos__", [](const array& a) { return a; })
       .def("__divmod__", [](const array& a, nb::handle b) { return divmod(a, to_operand(b, a.dtype())); })
       .def("__rdivmod__", [](const array& b, nb::handle a) { return divmod(to_operand(a, b.dtype()), b); })
       .def("__len__", length_of)
-      .def("__iter__", [](const array& a) {
-        length_of(a);
-        return ArrayIterator{a};
-      })
+      .def("__iter__",
+           [](const array& a) {
+             length_of(a);
+             return ArrayIterator{a};
+           })
       .def("__getitem__", get_item, "key"_a.none())
-      .def("__setitem__", [](array& a, nb::handle key, nb::handle value) { a = with_item(a, key, value); }, "key"_a.none(), "value"_a)
+      .def(
+          "__setitem__", [](array& a, nb::handle key, nb::handle value) { a = with_item(a, key, value); },
+          "key"_a.none(), "value"_a)
       .def("__copy__", [](const array& a) { return a; })
       .def("__deepcopy__", [](const array& a, nb::handle) { return a; })
       .def("__repr__", spelled)

@@ -19,8 +19,12 @@ void bind_products(nb::module_& module);
 /// Makes the module's function `name` a method of arrays as well.
 inline void also_method(nb::module_& module, nb::class_<array>& type, const char* name) {
   const nb::object function = module.attr(name);
-  type.def(name, [function](nb::handle self, const nb::args& args, const nb::kwargs& kwargs) { return function(self, *args, **kwargs); },
-           "args"_a, "kwargs"_a, (std::string("See `") + name + "`.").c_str());
+  type.def(
+      name,
+      [function](nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
+        return function(self, *args, **kwargs);
+      },
+      "args"_a, "kwargs"_a, (std::string("See `") + name + "`.").c_str());
 }
 
 /// One level of a walk over Python containers, which may be too deep or may contain themselves.

@@ -14,7 +14,8 @@ namespace {
 static_assert(std::endian::native == std::endian::little && sizeof(Py_ssize_t) == sizeof(int64_t));
 
 // The `struct` module's code for each dtype. It has none for bfloat16.
-constexpr const char* kFormats[kDtypeCount] = {"?", "B", "H", "I", "L", "b", "h", "i", "l", "e", "f", "d", nullptr, "Zf"};
+constexpr const char* kFormats[kDtypeCount] = {"?", "B", "H", "I", "L", "b",     "h",
+                                               "i", "l", "e", "f", "d", nullptr, "Zf"};
 
 struct Export {
   SharedMemory memory;
@@ -36,12 +37,19 @@ class Borrowed {
 /// For complex128, the dtype of its parts.
 Dtype dtype_of_format(std::string_view code, size_t item) {
   // An integer code's size depends on the prefix and the platform, so the item's size decides.
-  const auto integer = [&](Dtype smallest) { return static_cast<Dtype>(static_cast<int>(smallest) + std::countr_zero(item)); };
-  if (code.size() == 1 && std::string_view("bhilqn").find(code) != std::string_view::npos) return integer(int8);
-  if (code.size() == 1 && std::string_view("BHILQN").find(code) != std::string_view::npos) return integer(uint8);
+  const auto integer = [&](Dtype smallest) {
+    return static_cast<Dtype>(static_cast<int>(smallest) + std::countr_zero(item));
+  };
+  if (code.size() == 1 && std::string_view("bhilqn").find(code) != std::string_view::npos)
+    return integer(int8);
+  if (code.size() == 1 && std::string_view("BHILQN").find(code) != std::string_view::npos)
+    return integer(uint8);
   if (code == "Zd") return float64;
-  const auto* found = std::ranges::find_if(kFormats, [&](const char* each) { return each != nullptr && code == each; });
-  if (found == std::end(kFormats)) throw nb::value_error(fmt::format("array: there is no dtype for elements of buffer format '{}'", code).c_str());
+  const auto* found =
+      std::ranges::find_if(kFormats, [&](const char* each) { return each != nullptr && code == each; });
+  if (found == std::end(kFormats))
+    throw nb::value_error(
+        fmt::format("array: there is no dtype for elements of buffer format '{}'", code).c_str());
   return static_cast<Dtype>(found - kFormats);
 }
 
@@ -49,7 +57,8 @@ Dtype dtype_of_format(std::string_view code, size_t item) {
 
 array from_buffer(nb::handle object, std::optional<Dtype> dtype) {
   // NumPy cannot describe ml_dtypes' bfloat16 in a buffer.
-  const bool is_bfloat16 = nb::hasattr(object, "dtype") && nb::getattr(object.attr("dtype"), "kind", nb::none()).equal(nb::str("V")) &&
+  const bool is_bfloat16 = nb::hasattr(object, "dtype") &&
+                           nb::getattr(object.attr("dtype"), "kind", nb::none()).equal(nb::str("V")) &&
                            nb::str(object.attr("dtype")).equal(nb::str("bfloat16"));
   Borrowed borrowed(is_bfloat16 ? object.attr("view")("uint16") : nb::borrow(object));
   Py_buffer& view = borrowed.view;
@@ -57,7 +66,11 @@ array from_buffer(nb::handle object, std::optional<Dtype> dtype) {
   const bool big_endian = code.starts_with('>') || code.starts_with('!');
   code.remove_prefix(std::min(code.find_first_not_of("@=<>!"), code.size()));
 
-  SharedMemory memory{view.buf, is_bfloat16 ? bfloat16 : dtype_of_format(code, view.itemsize), Shape(view.shape, view.shape + view.ndim), {}, Device::cpu};
+  SharedMemory memory{view.buf,
+                      is_bfloat16 ? bfloat16 : dtype_of_format(code, view.itemsize),
+                      Shape(view.shape, view.shape + view.ndim),
+                      {},
+                      Device::cpu};
   bool readable = !big_endian && code != "Zd" && (view.strides != nullptr || view.ndim == 0);
   for (int axis = 0; readable && axis < view.ndim; ++axis) {
     memory.strides.push_back(view.strides[axis] / view.itemsize);
@@ -85,27 +98,33 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   view->obj = nullptr;
   try {
     array& a = nb::cast<array&>(nb::handle(self));
-    if (a.dtype() == bfloat16) throw std::invalid_argument("bfloat16 has no buffer format: use astype(float32) first");
+    if (a.dtype() == bfloat16)
+      throw std::invalid_argument("bfloat16 has no buffer format: use astype(float32) first");
     without_gil(a, [](const array& kept) { eval(kept); });
     auto exported = std::make_unique<Export>(share(a, Device::cpu));
-    const bool needs_row_major = (flags & PyBUF_STRIDES) != PyBUF_STRIDES || (flags & (PyBUF_C_CONTIGUOUS | PyBUF_ANY_CONTIGUOUS) & ~PyBUF_STRIDES) != 0;
+    const bool needs_row_major = (flags & PyBUF_STRIDES) != PyBUF_STRIDES ||
+                                 (flags & (PyBUF_C_CONTIGUOUS | PyBUF_ANY_CONTIGUOUS) & ~PyBUF_STRIDES) != 0;
     if (needs_row_major && !is_row_major(a.shape(), exported->memory.strides)) {
       exported->memory = share_copy(a, Device::cpu);
       exported->memory.read_only = true;
     }
     SharedMemory& memory = exported->memory;
-    if (memory.read_only && (flags & PyBUF_WRITABLE) != 0) throw std::invalid_argument("this array's memory cannot be written through a buffer");
-    for (const int64_t stride : memory.strides) exported->byte_strides.push_back(stride * static_cast<int64_t>(a.itemsize()));
+    if (memory.read_only && (flags & PyBUF_WRITABLE) != 0)
+      throw std::invalid_argument("this array's memory cannot be written through a buffer");
+    for (const int64_t stride : memory.strides)
+      exported->byte_strides.push_back(stride * static_cast<int64_t>(a.itemsize()));
     *view = {.buf = memory.data,
              .obj = nullptr,
              .len = static_cast<Py_ssize_t>(a.nbytes()),
              .itemsize = static_cast<Py_ssize_t>(a.itemsize()),
              .readonly = memory.read_only ? 1 : 0,
              .ndim = (flags & PyBUF_ND) != 0 ? a.ndim() : 1,
-             .format = (flags & PyBUF_FORMAT) != 0 ? const_cast<char*>(kFormats[static_cast<int>(a.dtype())]) : nullptr,
+             .format = (flags & PyBUF_FORMAT) != 0 ? const_cast<char*>(kFormats[static_cast<int>(a.dtype())])
+                                                   : nullptr,
              .shape = (flags & PyBUF_ND) != 0 ? memory.shape.data() : nullptr,
              .strides = (flags & PyBUF_STRIDES) == PyBUF_STRIDES ? exported->byte_strides.data() : nullptr};
-    if ((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS && PyBuffer_IsContiguous(view, 'F') == 0) throw std::invalid_argument("the array is not column-major");
+    if ((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS && PyBuffer_IsContiguous(view, 'F') == 0)
+      throw std::invalid_argument("the array is not column-major");
     view->obj = Py_NewRef(self);
     view->internal = exported.release();
     return 0;

@@ -5,7 +5,10 @@
 namespace wootz::python {
 namespace {
 
-bool is_sequence(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || nb::isinstance(object, nb::handle(reinterpret_cast<PyObject*>(&PyRange_Type))); }
+bool is_sequence(nb::handle object) {
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) ||
+         nb::isinstance(object, nb::handle(reinterpret_cast<PyObject*>(&PyRange_Type)));
+}
 
 bool is_numpy_scalar(nb::handle object) {
   // Only NumPy's own objects get this far, so that this never imports it.
@@ -19,7 +22,9 @@ Scalar integer_scalar(nb::handle object, bool may_round) {
   const int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
   if (overflow == 0) return value;
   if (uint64_t large = 0; nb::try_cast(object, large)) return large;
-  if (!may_round) throw nb::value_error(fmt::format("the integer {} does not fit in 64 bits", nb::str(object).c_str()).c_str());
+  if (!may_round)
+    throw nb::value_error(
+        fmt::format("the integer {} does not fit in 64 bits", nb::str(object).c_str()).c_str());
   return static_cast<double>(nb::float_(object));
 }
 
@@ -29,7 +34,9 @@ std::optional<Scalar> python_scalar(nb::handle object, bool may_round) {
   if (PyBool_Check(raw)) return raw == Py_True;
   if (PyLong_Check(raw)) return integer_scalar(object, may_round);
   if (PyFloat_Check(raw)) return PyFloat_AsDouble(raw);
-  if (PyComplex_Check(raw)) return complex64_t(static_cast<float>(PyComplex_RealAsDouble(raw)), static_cast<float>(PyComplex_ImagAsDouble(raw)));
+  if (PyComplex_Check(raw))
+    return complex64_t(static_cast<float>(PyComplex_RealAsDouble(raw)),
+                       static_cast<float>(PyComplex_ImagAsDouble(raw)));
   return std::nullopt;
 }
 
@@ -38,7 +45,8 @@ class Nested {
  public:
   Nested(nb::handle outermost, std::optional<Dtype> dtype) : dtype_(dtype) {
     for (nb::object level = nb::borrow(outermost); is_sequence(level); level = level[0]) {
-      if (shape_.size() == kMaxRank) throw nb::value_error(fmt::format("array: lists are nested deeper than {}", kMaxRank).c_str());
+      if (shape_.size() == kMaxRank)
+        throw nb::value_error(fmt::format("array: lists are nested deeper than {}", kMaxRank).c_str());
       shape_.push_back(static_cast<int64_t>(nb::len(level)));
       if (shape_.back() == 0) break;
     }
@@ -61,8 +69,11 @@ class Nested {
   bool read(nb::handle object, size_t axis) {
     const std::optional<Scalar> number = python_scalar(object, dtype_ && is_inexact(*dtype_));
     if (!number && !is_sequence(object)) return false;
-    if (number ? axis != shape_.size() : axis == shape_.size() || static_cast<int64_t>(nb::len(object)) != shape_[axis]) {
-      throw nb::value_error(fmt::format("array: the lists are ragged; their first elements have shape {}", to_string(shape_)).c_str());
+    if (number ? axis != shape_.size()
+               : axis == shape_.size() || static_cast<int64_t>(nb::len(object)) != shape_[axis]) {
+      throw nb::value_error(
+          fmt::format("array: the lists are ragged; their first elements have shape {}", to_string(shape_))
+              .c_str());
     }
     if (number) {
       values_.push_back(*number);
@@ -102,7 +113,8 @@ array from_sequence(nb::handle object, std::optional<Dtype> dtype) {
 
 array* as_array(nb::handle object) {
   static auto* const type = reinterpret_cast<PyTypeObject*>(nb::type<array>().ptr());
-  return PyObject_TypeCheck(object.ptr(), type) && nb::inst_ready(object) ? nb::inst_ptr<array>(object) : nullptr;
+  return PyObject_TypeCheck(object.ptr(), type) && nb::inst_ready(object) ? nb::inst_ptr<array>(object)
+                                                                          : nullptr;
 }
 
 std::optional<Scalar> as_scalar(nb::handle object) {
@@ -112,8 +124,8 @@ std::optional<Scalar> as_scalar(nb::handle object) {
 
 bool is_array_like(nb::handle object) {
   PyObject* raw = object.ptr();
-  return PyObject_CheckBuffer(raw) != 0 || PyFloat_Check(raw) || PyLong_Check(raw) || PyComplex_Check(raw) || is_sequence(object) ||
-         nb::hasattr(object, "__dlpack__") || nb::hasattr(object, "__array__");
+  return PyObject_CheckBuffer(raw) != 0 || PyFloat_Check(raw) || PyLong_Check(raw) || PyComplex_Check(raw) ||
+         is_sequence(object) || nb::hasattr(object, "__dlpack__") || nb::hasattr(object, "__array__");
 }
 
 array to_array(nb::handle object, std::optional<Dtype> dtype) {
@@ -130,12 +142,14 @@ array to_array(nb::handle object, std::optional<Dtype> dtype) {
     return copy_from(std::move(memory), result);
   }
   if (nb::hasattr(object, "__array__")) return from_buffer(object.attr("__array__")(), dtype);
-  throw nb::type_error(fmt::format("expected an array, a number or a list of numbers, got {}", type_name_of(object)).c_str());
+  throw nb::type_error(
+      fmt::format("expected an array, a number or a list of numbers, got {}", type_name_of(object)).c_str());
 }
 
 array to_operand(nb::handle object, Dtype other) {
   if (const array* same = as_array(object)) return *same;
-  if (const std::optional<Scalar> number = python_scalar(object, is_inexact(other))) return weak_scalar(*number, other);
+  if (const std::optional<Scalar> number = python_scalar(object, is_inexact(other)))
+    return weak_scalar(*number, other);
   if (const std::optional<Scalar> number = as_scalar(object)) return weak_scalar(*number, other);
   // Outside data takes a float array's dtype, unless that would drop its imaginary part.
   const array converted = to_array(object);
@@ -168,14 +182,14 @@ nb::object to_list(const array& a) {
   without_gil(a, [&](const array& kept) { kept.copy_to(bytes.data(), dtype); });
   const char* next = bytes.data();
   const auto build = [&](const auto& self, size_t axis) -> nb::object {
-    if (axis == shape.size()) return to_python(Scalar::read(std::exchange(next, next + size_of(dtype)), dtype));
+    if (axis == shape.size())
+      return to_python(Scalar::read(std::exchange(next, next + size_of(dtype)), dtype));
     nb::list items;
     for (int64_t i = 0; i < shape[axis]; ++i) items.append(self(self, axis + 1));
     return items;
   };
   return build(build, 0);
 }
-
 
 std::vector<array> to_arrays(nb::handle iterable) {
   std::vector<array> arrays;

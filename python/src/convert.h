@@ -80,10 +80,14 @@ struct type_caster<wootz::Scalar> {
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) {
     const wootz::array* held = wootz::python::as_array(source);
-    value = held != nullptr ? wootz::python::without_gil(*held, [](const wootz::array& a) { return a.item(); }) : wootz::python::as_scalar(source);
+    value = held != nullptr
+                ? wootz::python::without_gil(*held, [](const wootz::array& a) { return a.item(); })
+                : wootz::python::as_scalar(source);
     return value.has_value();
   }
-  static handle from_cpp(const Value& number, rv_policy /*policy*/, cleanup_list* /*cleanup*/) { return wootz::python::to_python(number).release(); }
+  static handle from_cpp(const Value& number, rv_policy /*policy*/, cleanup_list* /*cleanup*/) {
+    return wootz::python::to_python(number).release();
+  }
 
   std::optional<Value> value;
 };
@@ -101,7 +105,8 @@ struct type_caster<wootz::SmallVector<T>> {
       return true;
     };
     value.clear();
-    if (PySequence_Check(source.ptr()) == 0 || wootz::python::as_array(source) != nullptr) return append(source);
+    if (PySequence_Check(source.ptr()) == 0 || wootz::python::as_array(source) != nullptr)
+      return append(source);
     const object items = steal(PySequence_Tuple(source.ptr()));
     if (!items.is_valid()) PyErr_Clear();
     if (!items.is_valid()) return false;
@@ -111,16 +116,19 @@ struct type_caster<wootz::SmallVector<T>> {
     return true;
   }
 
-  static handle from_cpp(const wootz::SmallVector<T>& values, rv_policy /*policy*/, cleanup_list* /*cleanup*/) {
+  static handle from_cpp(const wootz::SmallVector<T>& values, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) {
     PyObject* result = PyTuple_New(static_cast<Py_ssize_t>(values.size()));
-    for (size_t i = 0; result != nullptr && i < values.size(); ++i) PyTuple_SetItem(result, static_cast<Py_ssize_t>(i), PyLong_FromLongLong(values[i]));
+    for (size_t i = 0; result != nullptr && i < values.size(); ++i)
+      PyTuple_SetItem(result, static_cast<Py_ssize_t>(i), PyLong_FromLongLong(values[i]));
     return result;
   }
 };
 
 template <>
 struct type_caster<wootz::StreamOrDevice> {
-  NB_TYPE_CASTER(wootz::StreamOrDevice, const_name<wootz::Stream>() + const_name(" | ") + const_name<wootz::Device>() + const_name(" | ") +
+  NB_TYPE_CASTER(wootz::StreamOrDevice, const_name<wootz::Stream>() + const_name(" | ") +
+                                            const_name<wootz::Device>() + const_name(" | ") +
                                             const_name<wootz::DeviceType>())
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {

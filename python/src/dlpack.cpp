@@ -10,8 +10,9 @@
 namespace wootz::python {
 namespace {
 
-constexpr DLDataTypeCode kCodes[kDtypeCount] = {kDLBool, kDLUInt,  kDLUInt,  kDLUInt,  kDLUInt,   kDLInt,    kDLInt,
-                                                kDLInt,  kDLInt,   kDLFloat, kDLFloat, kDLFloat,  kDLBfloat, kDLComplex};
+constexpr DLDataTypeCode kCodes[kDtypeCount] = {kDLBool,  kDLUInt,  kDLUInt,   kDLUInt,   kDLUInt,
+                                                kDLInt,   kDLInt,   kDLInt,    kDLInt,    kDLFloat,
+                                                kDLFloat, kDLFloat, kDLBfloat, kDLComplex};
 
 template <class Managed>
 constexpr bool kVersioned = std::same_as<Managed, DLManagedTensorVersioned>;
@@ -23,14 +24,19 @@ DLDeviceType device_code(DeviceType device) { return device == Device::cpu ? kDL
 DeviceType device_of(int code, int index) {
   if (code == kDLCPU || code == kDLCUDAHost) return Device::cpu;
   if (code == kDLCUDA && index == 0) return Device::gpu;
-  throw nb::buffer_error(fmt::format("DLPack: expected the CPU or CUDA device 0, got device {} of type {}", index, code).c_str());
+  throw nb::buffer_error(
+      fmt::format("DLPack: expected the CPU or CUDA device 0, got device {} of type {}", index, code)
+          .c_str());
 }
 
 Dtype dtype_of_code(DLDataType type) {
   for (int i = 0; i < kDtypeCount; ++i) {
-    if (type.lanes == 1 && type.code == kCodes[i] && type.bits == 8 * size_of(static_cast<Dtype>(i))) return static_cast<Dtype>(i);
+    if (type.lanes == 1 && type.code == kCodes[i] && type.bits == 8 * size_of(static_cast<Dtype>(i)))
+      return static_cast<Dtype>(i);
   }
-  throw nb::value_error(fmt::format("DLPack: there is no dtype for type code {} with {} bits and {} lanes", type.code, type.bits, type.lanes).c_str());
+  throw nb::value_error(fmt::format("DLPack: there is no dtype for type code {} with {} bits and {} lanes",
+                                    type.code, type.bits, type.lanes)
+                            .c_str());
 }
 
 template <class Managed>
@@ -47,12 +53,14 @@ nb::object to_capsule(SharedMemory shared, bool copied) {
   managed.dl_tensor = {.data = memory.data,
                        .device = {device_code(memory.device), 0},
                        .ndim = static_cast<int32_t>(memory.shape.size()),
-                       .dtype = {static_cast<uint8_t>(kCodes[static_cast<int>(memory.dtype)]), static_cast<uint8_t>(8 * size_of(memory.dtype)), 1},
+                       .dtype = {static_cast<uint8_t>(kCodes[static_cast<int>(memory.dtype)]),
+                                 static_cast<uint8_t>(8 * size_of(memory.dtype)), 1},
                        .shape = memory.shape.data(),
                        .strides = memory.strides.data()};
   if constexpr (kVersioned<Managed>) {
     managed.version = {1, 0};
-    managed.flags = (memory.read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) | (copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
+    managed.flags =
+        (memory.read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) | (copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
   }
   // A consumer renames the capsule, and then owns the tensor.
   return nb::steal(PyCapsule_New(&managed, kCapsuleName<Managed>, [](PyObject* capsule) {
@@ -68,7 +76,9 @@ SharedMemory from_capsule(nb::handle capsule) {
   if (managed == nullptr) throw nb::python_error();
   bool read_only = false;
   if constexpr (kVersioned<Managed>) {
-    if (managed->version.major != 1) throw nb::buffer_error(fmt::format("DLPack: expected version 1, got {}", managed->version.major).c_str());
+    if (managed->version.major != 1)
+      throw nb::buffer_error(
+          fmt::format("DLPack: expected version 1, got {}", managed->version.major).c_str());
     read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   }
   const DLTensor& tensor = managed->dl_tensor;
@@ -76,7 +86,9 @@ SharedMemory from_capsule(nb::handle capsule) {
   SharedMemory memory{.data = static_cast<char*>(tensor.data) + tensor.byte_offset,
                       .dtype = dtype_of_code(tensor.dtype),
                       .shape = shape,
-                      .strides = tensor.strides != nullptr ? Strides(tensor.strides, tensor.strides + tensor.ndim) : row_major_strides(shape),
+                      .strides = tensor.strides != nullptr
+                                     ? Strides(tensor.strides, tensor.strides + tensor.ndim)
+                                     : row_major_strides(shape),
                       .device = device_of(tensor.device.device_type, tensor.device.device_id),
                       .read_only = read_only};
   PyCapsule_SetName(capsule.ptr(), kVersioned<Managed> ? "used_dltensor_versioned" : "used_dltensor");
@@ -87,22 +99,25 @@ SharedMemory from_capsule(nb::handle capsule) {
 }
 
 /// The array is finished before it is handed over, so the consumer's stream needs no ordering.
-nb::object export_dlpack(array& a, nb::handle /*stream*/, std::optional<std::pair<int, int>> max_version, std::optional<std::pair<int, int>> device,
-                         std::optional<bool> copy) {
+nb::object export_dlpack(array& a, nb::handle /*stream*/, std::optional<std::pair<int, int>> max_version,
+                         std::optional<std::pair<int, int>> device, std::optional<bool> copy) {
   without_gil(a, [](const array& kept) { eval(kept); });
   const DeviceType home = home_device(a);
   const DeviceType wanted = device ? device_of(device->first, device->second) : home;
-  if (wanted != home && copy == false) throw nb::buffer_error("__dlpack__: the array is on another device, and copy=False forbids a copy");
+  if (wanted != home && copy == false)
+    throw nb::buffer_error("__dlpack__: the array is on another device, and copy=False forbids a copy");
   const bool versioned = max_version && max_version->first >= 1;
   bool copied = copy == true || wanted != home;
   SharedMemory memory = copied ? share_copy(a, wanted) : share(a, wanted);
   // The older form cannot say that memory is read-only.
   if (memory.read_only && !versioned) {
-    if (copy == false) throw nb::buffer_error("__dlpack__: read-only memory needs max_version=(1, 0), or a copy");
+    if (copy == false)
+      throw nb::buffer_error("__dlpack__: read-only memory needs max_version=(1, 0), or a copy");
     memory = share_copy(a, wanted);
     copied = true;
   }
-  return versioned ? to_capsule<DLManagedTensorVersioned>(std::move(memory), copied) : to_capsule<DLManagedTensor>(std::move(memory), copied);
+  return versioned ? to_capsule<DLManagedTensorVersioned>(std::move(memory), copied)
+                   : to_capsule<DLManagedTensor>(std::move(memory), copied);
 }
 
 array from_dlpack(nb::handle object, std::optional<bool> copy) {
@@ -114,12 +129,17 @@ array from_dlpack(nb::handle object, std::optional<bool> copy) {
 }
 
 array asarray(nb::handle object, std::optional<Dtype> dtype, std::optional<bool> copy) {
-  if (copy == true && as_array(object) != nullptr) return to_array(nb::cast(from_dlpack(object, true)), dtype);
+  if (copy == true && as_array(object) != nullptr)
+    return to_array(nb::cast(from_dlpack(object, true)), dtype);
   if (copy != false) return to_array(object, dtype);
-  if (!nb::hasattr(object, "__dlpack__")) throw nb::value_error(fmt::format("asarray: a {} cannot be shared, only copied", type_name_of(object)).c_str());
+  if (!nb::hasattr(object, "__dlpack__"))
+    throw nb::value_error(
+        fmt::format("asarray: a {} cannot be shared, only copied", type_name_of(object)).c_str());
   array shared = from_dlpack(object, false);
   if (dtype.value_or(shared.dtype()) != shared.dtype()) {
-    throw nb::value_error(fmt::format("asarray: turning {} into {} needs a copy", to_string(shared.dtype()), to_string(*dtype)).c_str());
+    throw nb::value_error(
+        fmt::format("asarray: turning {} into {} needs a copy", to_string(shared.dtype()), to_string(*dtype))
+            .c_str());
   }
   return shared;
 }
@@ -129,10 +149,12 @@ nb::object to_numpy(nb::handle self, nb::handle dtype, nb::handle copy) {
   array a = to_array(self);
   without_gil(a, [](const array& kept) { eval(kept); });
   const bool widens = a.dtype() == bfloat16 && !dtype.is_none();
-  if (a.dtype() == bfloat16 && !widens) throw nb::type_error("NumPy has no bfloat16: use astype(float32) first, or ask for a dtype");
+  if (a.dtype() == bfloat16 && !widens)
+    throw nb::type_error("NumPy has no bfloat16: use astype(float32) first, or ask for a dtype");
   const nb::object source = widens ? nb::cast(astype(a, float32)) : nb::borrow(self);
   const nb::module_ numpy = nb::module_::import_("numpy");
-  return numpy.attr(copy.is(Py_True) ? "array" : "asarray")(nb::steal(PyMemoryView_FromObject(source.ptr())), dtype);
+  return numpy.attr(copy.is(Py_True) ? "array" : "asarray")(nb::steal(PyMemoryView_FromObject(source.ptr())),
+                                                            dtype);
 }
 
 }  // namespace
@@ -142,7 +164,8 @@ SharedMemory borrow_dlpack(nb::handle object) {
   constexpr int kDefaultStream = 1;
   nb::object capsule = nb::borrow(object);
   if (!PyCapsule_CheckExact(object.ptr())) {
-    if (!nb::hasattr(object, "__dlpack__")) throw nb::type_error(fmt::format("from_dlpack: a {} has no __dlpack__", type_name_of(object)).c_str());
+    if (!nb::hasattr(object, "__dlpack__"))
+      throw nb::type_error(fmt::format("from_dlpack: a {} has no __dlpack__", type_name_of(object)).c_str());
     const bool on_gpu = nb::int_(object.attr("__dlpack_device__")()[0]).equal(nb::int_(int{kDLCUDA}));
     const nb::object stream = on_gpu ? nb::cast(kDefaultStream) : nb::none();
     try {
@@ -158,10 +181,13 @@ SharedMemory borrow_dlpack(nb::handle object) {
 }
 
 void bind_sharing(nb::module_& module, nb::class_<array>& type) {
-  type.def("__dlpack__", export_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
-      .def("__dlpack_device__", [](const array& a) { return std::pair<int, int>(device_code(home_device(a)), 0); })
+  type.def("__dlpack__", export_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
+           "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__",
+           [](const array& a) { return std::pair<int, int>(device_code(home_device(a)), 0); })
       .def("__array__", to_numpy, "dtype"_a = nb::none(), "copy"_a = nb::none());
-  module.def("from_dlpack", from_dlpack, "x"_a, nb::kw_only(), "copy"_a = nb::none(), "An array over another library's memory, shared unless `copy` is True.");
+  module.def("from_dlpack", from_dlpack, "x"_a, nb::kw_only(), "copy"_a = nb::none(),
+             "An array over another library's memory, shared unless `copy` is True.");
   module.def("asarray", asarray, "a"_a, "dtype"_a = nb::none(), nb::kw_only(), "copy"_a = nb::none(),
              "`a` as an array. Outside data is copied unless `copy` is False.");
 }

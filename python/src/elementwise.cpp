@@ -8,7 +8,8 @@ void define(nb::module_& module, const char* name, array (*op)(const array&, Whe
 }
 
 template <class Result>
-void define(nb::module_& module, const char* name, Result (*op)(const array&, const array&, Where), const char* summary) {
+void define(nb::module_& module, const char* name, Result (*op)(const array&, const array&, Where),
+            const char* summary) {
   const auto call = [op](nb::handle a, nb::handle b, Where s) {
     const auto [x, y] = to_operands(a, b);
     return op(x, y, s);
@@ -22,7 +23,9 @@ array select(const ArrayLike& condition, nb::handle x, nb::handle y, Where s) {
 }
 
 array clip_between(const ArrayLike& a, nb::handle low, nb::handle high, Where s) {
-  const auto bound = [&](nb::handle given) { return given.is_none() ? std::nullopt : std::optional(to_operand(given, a->dtype())); };
+  const auto bound = [&](nb::handle given) {
+    return given.is_none() ? std::nullopt : std::optional(to_operand(given, a->dtype()));
+  };
   return clip(a, bound(low), bound(high), s);
 }
 
@@ -32,7 +35,8 @@ void define_closeness(nb::module_& module, const char* name, Op op, const char* 
     const auto [x, y] = to_operands(a, b);
     return op(x, y, rtol, atol, equal_nan, s);
   };
-  module.def(name, call, "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, nb::kw_only(), "equal_nan"_a = false, "stream"_a = nb::none(), summary);
+  module.def(name, call, "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, nb::kw_only(), "equal_nan"_a = false,
+             "stream"_a = nb::none(), summary);
 }
 
 }  // namespace
@@ -63,21 +67,39 @@ void bind_elementwise(nb::module_& module, nb::class_<array>& type) {
   define_closeness(module, "isclose", isclose, "True where `a` is within `atol + rtol * abs(b)` of `b`.");
   define_closeness(module, "allclose", allclose, "Whether `isclose` holds everywhere.");
 
-  module.def("where", select, "condition"_a, "x"_a, "y"_a, WOOTZ_STREAM, "`x` where the condition is not zero, else `y`.");
-  module.def("clip", clip_between, "a"_a, "a_min"_a.none(), "a_max"_a.none(), WOOTZ_STREAM, "`a` held between two bounds, either of which may be None.");
-  module.def("round", [](const ArrayLike& a, int decimals, Where s) { return round(a, decimals, s); }, "a"_a, "decimals"_a = 0, "stream"_a = nb::none(),
-             "Rounds to `decimals` places, ties to even.");
-  module.def("nan_to_num", [](const ArrayLike& a, double nan, std::optional<double> posinf, std::optional<double> neginf, Where s) { return nan_to_num(a, nan, posinf, neginf, s); },
-             "a"_a, "nan"_a = 0.0, "posinf"_a = nb::none(), "neginf"_a = nb::none(), WOOTZ_STREAM, "Replaces NaN and the infinities with finite numbers.");
-  module.def("astype", [](const ArrayLike& a, Dtype dtype, Where s) { return astype(a, dtype, s); }, "a"_a, "dtype"_a, WOOTZ_STREAM, "The values in another dtype.");
+  module.def("where", select, "condition"_a, "x"_a, "y"_a, WOOTZ_STREAM,
+             "`x` where the condition is not zero, else `y`.");
+  module.def("clip", clip_between, "a"_a, "a_min"_a.none(), "a_max"_a.none(), WOOTZ_STREAM,
+             "`a` held between two bounds, either of which may be None.");
+  module.def(
+      "round", [](const ArrayLike& a, int decimals, Where s) { return round(a, decimals, s); }, "a"_a,
+      "decimals"_a = 0, "stream"_a = nb::none(), "Rounds to `decimals` places, ties to even.");
+  module.def(
+      "nan_to_num",
+      [](const ArrayLike& a, double nan, std::optional<double> posinf, std::optional<double> neginf,
+         Where s) { return nan_to_num(a, nan, posinf, neginf, s); },
+      "a"_a, "nan"_a = 0.0, "posinf"_a = nb::none(), "neginf"_a = nb::none(), WOOTZ_STREAM,
+      "Replaces NaN and the infinities with finite numbers.");
+  module.def(
+      "astype", [](const ArrayLike& a, Dtype dtype, Where s) { return astype(a, dtype, s); }, "a"_a,
+      "dtype"_a, WOOTZ_STREAM, "The values in another dtype.");
   type.def("astype", &astype, "dtype"_a, "stream"_a = nb::none(), "The values in another dtype.");
 
-  for (const auto& [alias, name] : {std::pair{"acos", "arccos"}, {"acosh", "arccosh"}, {"asin", "arcsin"}, {"asinh", "arcsinh"}, {"atan", "arctan"},
-                                    {"atan2", "arctan2"}, {"atanh", "arctanh"}, {"pow", "power"}, {"conj", "conjugate"},
-                                    {"bitwise_left_shift", "left_shift"}, {"bitwise_right_shift", "right_shift"}}) {
+  for (const auto& [alias, name] : {std::pair{"acos", "arccos"},
+                                    {"acosh", "arccosh"},
+                                    {"asin", "arcsin"},
+                                    {"asinh", "arcsinh"},
+                                    {"atan", "arctan"},
+                                    {"atan2", "arctan2"},
+                                    {"atanh", "arctanh"},
+                                    {"pow", "power"},
+                                    {"conj", "conjugate"},
+                                    {"bitwise_left_shift", "left_shift"},
+                                    {"bitwise_right_shift", "right_shift"}}) {
     module.attr(alias) = module.attr(name);
   }
-  for (const char* name : {"abs", "conj", "cos", "exp", "log", "log10", "log1p", "log2", "reciprocal", "round", "rsqrt", "sin", "sqrt", "square"}) {
+  for (const char* name : {"abs", "conj", "cos", "exp", "log", "log10", "log1p", "log2", "reciprocal",
+                           "round", "rsqrt", "sin", "sqrt", "square"}) {
     also_method(module, type, name);
   }
 }

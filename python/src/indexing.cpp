@@ -19,7 +19,10 @@ class Subscript {
       named += item.is(nb::ellipsis()) || item.is_none() ? 0 : 1;
     }
     if (ellipses > 1) throw nb::index_error("a subscript may have only one ellipsis");
-    if (named > a.ndim()) throw nb::index_error(fmt::format("too many indices: got {} for an array of shape {}", named, to_string(source_)).c_str());
+    if (named > a.ndim())
+      throw nb::index_error(
+          fmt::format("too many indices: got {} for an array of shape {}", named, to_string(source_))
+              .c_str());
     for (const nb::handle item : items) {
       if (item.is(nb::ellipsis())) {
         end_run();
@@ -64,11 +67,14 @@ class Subscript {
     } else if (PySlice_Check(item.ptr())) {
       end_run();
       read_slice(item);
-    } else if (PyIndex_Check(item.ptr()) != 0 && !PyBool_Check(item.ptr()) && (PyLong_Check(item.ptr()) || as_scalar(item))) {
+    } else if (PyIndex_Check(item.ptr()) != 0 && !PyBool_Check(item.ptr()) &&
+               (PyLong_Check(item.ptr()) || as_scalar(item))) {
       extend_run();
       const int64_t index = PyNumber_AsSsize_t(item.ptr(), nullptr);
       if (index < -length() || index >= length()) {
-        throw nb::index_error(fmt::format("index {} is out of range for axis {} of size {}", nb::str(item).c_str(), start.size(), length()).c_str());
+        throw nb::index_error(fmt::format("index {} is out of range for axis {} of size {}",
+                                          nb::str(item).c_str(), start.size(), length())
+                                  .c_str());
       }
       const int64_t from = index < 0 ? index + length() : index;
       cut(from, from + 1, 1, 1);
@@ -84,7 +90,8 @@ class Subscript {
       const array* held = as_array(value);
       return held != nullptr && is_integer(held->dtype()) ? value.attr("item")() : value;
     };
-    const nb::object plain = nb::steal(PySlice_New(bound("start").ptr(), bound("stop").ptr(), bound("step").ptr()));
+    const nb::object plain =
+        nb::steal(PySlice_New(bound("start").ptr(), bound("stop").ptr(), bound("step").ptr()));
     const auto [from, to, by, count] = nb::borrow<nb::slice>(plain).compute(length());
     // Python's -1 here is "before the first", which a negative bound would wrap around.
     count == 0 ? keep(0, 0, 1, 0) : keep(from, to < 0 ? -length() - 1 : to, by, static_cast<int64_t>(count));
@@ -94,7 +101,11 @@ class Subscript {
     const std::optional<array> given = is_array_like(item) ? std::optional(to_array(item)) : std::nullopt;
     if (!given || (!is_integer(given->dtype()) && given->size() > 0)) {
       const std::string kind = given ? std::string(to_string(given->dtype())) : type_name_of(item);
-      throw nb::index_error(fmt::format("expected integers, slices, None, an ellipsis or arrays of integers in a subscript, got {}", kind).c_str());
+      throw nb::index_error(
+          fmt::format(
+              "expected integers, slices, None, an ellipsis or arrays of integers in a subscript, got {}",
+              kind)
+              .c_str());
     }
     indices.push_back(given->size() > 0 ? *given : astype(*given, int32));
     axes.push_back(static_cast<int>(reshaped.size()));
@@ -112,16 +123,21 @@ class Subscript {
 array get_item(const array& a, nb::handle key) {
   const Subscript subscript(a, key);
   const array view = reshape(slice(a, subscript.start, subscript.stop, subscript.step), subscript.reshaped);
-  return subscript.indices.empty() ? view : gather(view, subscript.indices, subscript.axes, subscript.position());
+  return subscript.indices.empty() ? view
+                                   : gather(view, subscript.indices, subscript.axes, subscript.position());
 }
 
 array with_item(const array& a, nb::handle key, nb::handle value) {
   const Subscript subscript(a, key);
-  if (!subscript.indices.empty()) throw nb::index_error("assignment takes integers, slices, None and an ellipsis in its subscript, not arrays");
+  if (!subscript.indices.empty())
+    throw nb::index_error(
+        "assignment takes integers, slices, None and an ellipsis in its subscript, not arrays");
   array update = to_array(value, a.dtype());
   // As in NumPy, the value may have more axes than its place if the extra ones have length 1.
-  while (update.shape().size() > subscript.reshaped.size() && update.shape(0) == 1) update = squeeze(update, Axes{0});
-  return slice_update(a, reshape(broadcast_to(update, subscript.reshaped), subscript.sliced), subscript.start, subscript.stop, subscript.step);
+  while (update.shape().size() > subscript.reshaped.size() && update.shape(0) == 1)
+    update = squeeze(update, Axes{0});
+  return slice_update(a, reshape(broadcast_to(update, subscript.reshaped), subscript.sliced), subscript.start,
+                      subscript.stop, subscript.step);
 }
 
 }  // namespace wootz::python

@@ -5,9 +5,11 @@ namespace {
 
 /// Defines a reduction as a function and as a method. `more` names its arguments after `keepdims`.
 template <class... Parameters, class... More>
-void define(nb::module_& module, nb::class_<array>& type, const char* name, array (*op)(const array&, Parameters...), const char* summary, More... more) {
-  module.def(name, [op](const ArrayLike& a, Parameters... rest) { return op(a, rest...); }, "a"_a, "axis"_a = nb::none(), "keepdims"_a = false, more...,
-             WOOTZ_STREAM, summary);
+void define(nb::module_& module, nb::class_<array>& type, const char* name,
+            array (*op)(const array&, Parameters...), const char* summary, More... more) {
+  module.def(
+      name, [op](const ArrayLike& a, Parameters... rest) { return op(a, rest...); }, "a"_a,
+      "axis"_a = nb::none(), "keepdims"_a = false, more..., WOOTZ_STREAM, summary);
   type.def(name, op, "axis"_a = nb::none(), "keepdims"_a = false, more..., WOOTZ_STREAM, summary);
 }
 
@@ -31,7 +33,8 @@ void bind_reductions(nb::module_& module, nb::class_<array>& type) {
         const auto [x, y] = to_operands(a, b);
         return array_equal(x, y, equal_nan, s);
       },
-      "a"_a, "b"_a, "equal_nan"_a = false, WOOTZ_STREAM, "Whether the shapes and all the elements are equal.");
+      "a"_a, "b"_a, "equal_nan"_a = false, WOOTZ_STREAM,
+      "Whether the shapes and all the elements are equal.");
 }
 
 }  // namespace wootz::python

@@ -75,9 +75,9 @@ bfloat16_t::bfloat16_t(double value)
 bfloat16_t::operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 std::string_view to_string(Dtype dtype) {
-  constexpr std::string_view kNames[kDtypeCount] = {
-      "bool",  "uint8", "uint16",  "uint32",  "uint64",  "int8",     "int16",
-      "int32", "int64", "float16", "float32", "float64", "bfloat16", "complex64"};
+  constexpr std::string_view kNames[kDtypeCount] = {"bool",    "uint8",   "uint16",   "uint32",   "uint64",
+                                                    "int8",    "int16",   "int32",    "int64",    "float16",
+                                                    "float32", "float64", "bfloat16", "complex64"};
   return kNames[static_cast<int>(dtype)];
 }
 
@@ -105,8 +105,7 @@ bool issubdtype(Dtype dtype, DtypeCategory category) {
 
 bool issubdtype(DtypeCategory inner, DtypeCategory outer) {
   using enum DtypeCategory;
-  constexpr DtypeCategory kParent[] = {inexact, inexact, number,  integer,
-                                       integer, number,  generic, generic};
+  constexpr DtypeCategory kParent[] = {inexact, inexact, number, integer, integer, number, generic, generic};
   while (inner != outer && inner != generic) inner = kParent[static_cast<int>(inner)];
   return inner == outer;
 }
@@ -153,7 +152,8 @@ bool Scalar::fits(Dtype dtype) const {
 
 void Scalar::require_fit(Dtype dtype) const {
   if (fits(dtype)) return;
-  fail("the integer {} does not fit in {}", default_dtype() == uint64 ? fmt::to_string(as<uint64_t>()) : fmt::to_string(as<int64_t>()), dtype);
+  fail("the integer {} does not fit in {}",
+       default_dtype() == uint64 ? fmt::to_string(as<uint64_t>()) : fmt::to_string(as<int64_t>()), dtype);
 }
 
 }  // namespace wootz

@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "core/error.h"
-#include "core/tune.h"
 #include "core/util.h"
 #include "cpu/kernels.h"
 #include "cpu/machine/patch_map.h"
@@ -23,8 +22,8 @@ struct Range {
 class Chain final : public CpuKernel {
  public:
   Chain(const ChainKernel& kernel, bool named) : kernel_(kernel) {
-    // All the windows together should stay in L2, and a few rows of a tile in L1.
-    const int64_t kStripBytes = tune("T_STRIP", 64) << 10, kTileColumns = tune("T_TILE", 1024);
+    // All the windows together should stay in L2.
+    constexpr int64_t kStripBytes = 128 << 10, kTileColumns = 4096;
     // A round of the machine may read beyond a window.
     constexpr int64_t kOverrun = 1024;
     const size_t count = kernel.stages.size();
@@ -39,8 +38,9 @@ class Chain final : public CpuKernel {
     }
     for (FusedKernel stage : kernel.stages) {
       if (stage.shape.size() == 1) stage.insert_axis(0);
-      const int64_t columns = stage.shape[0] == 1 ? 8 * kTileColumns : kTileColumns;
-      maps_.emplace_back(std::move(stage), PatchMap::Options{.columns = columns, .streams_below = kernel.link}, scratch_, named);
+      maps_.emplace_back(std::move(stage),
+                         PatchMap::Options{.columns = kTileColumns, .streams_below = kernel.link}, scratch_,
+                         named);
     }
   }
 
@@ -61,7 +61,10 @@ class Chain final : public CpuKernel {
       const int64_t end = std::min(length, (task + 1) * per_task);
       for (int64_t first = task * per_task; first < end; first += strip_) {
         fresh[last] = {first, std::min(first + strip_, end)};
-        for (size_t i = last; i > 0; --i) fresh[i - 1] = fresh[i].first < fresh[i].last ? slide(i - 1, held[i - 1], needed_by(i, fresh[i]), own) : Range{};
+        for (size_t i = last; i > 0; --i)
+          fresh[i - 1] = fresh[i].first < fresh[i].last
+                             ? slide(i - 1, held[i - 1], needed_by(i, fresh[i]), own)
+                             : Range{};
         for (size_t i = 0; i <= last; ++i) {
           buffers[kernel_.link] = buffers[kernel_.link + 1];
           buffers[kernel_.link + 1] = own + windows_[i] - held[i].first * slice_bytes(i);
@@ -80,7 +83,9 @@ class Chain final : public CpuKernel {
 
  private:
   /// What a stage makes for each index of its first axis.
-  int64_t slice_elements(size_t stage) const { return element_count(kernel_.stages[stage].shape) / kernel_.stages[stage].shape[0]; }
+  int64_t slice_elements(size_t stage) const {
+    return element_count(kernel_.stages[stage].shape) / kernel_.stages[stage].shape[0];
+  }
   int64_t slice_bytes(size_t stage) const {
     const FusedKernel& map = kernel_.stages[stage];
     return slice_elements(stage) * static_cast<int64_t>(size_of(map.code[map.stores[0].value].dtype));
@@ -94,9 +99,13 @@ class Chain final : public CpuKernel {
 
   /// Moves a window to `needed`, keeping what it has of that. Returns what is left to compute.
   Range slide(size_t stage, Range& held, Range needed, char* own) const {
-    const int64_t kept = needed.first >= held.first ? std::max<int64_t>(std::min(held.last, needed.last) - needed.first, 0) : 0;
+    const int64_t kept = needed.first >= held.first
+                             ? std::max<int64_t>(std::min(held.last, needed.last) - needed.first, 0)
+                             : 0;
     char* window = own + windows_[stage];
-    if (kept > 0) std::memmove(window, window + (needed.first - held.first) * slice_bytes(stage), kept * slice_bytes(stage));
+    if (kept > 0)
+      std::memmove(window, window + (needed.first - held.first) * slice_bytes(stage),
+                   kept * slice_bytes(stage));
     held = needed;
     return {needed.first + kept, needed.last};
   }
@@ -110,7 +119,8 @@ class Chain final : public CpuKernel {
     if (shape.size() == 2) return map.run(tile, {0, range.first, count, 0, shape[1]});
     const int64_t rows = shape[shape.size() - 2];
     const int64_t planes = slice_elements(stage) / (rows * shape.back());
-    for (int64_t plane = range.first * planes; plane < range.last * planes; ++plane) map.run(tile, {plane, 0, rows, 0, shape.back()});
+    for (int64_t plane = range.first * planes; plane < range.last * planes; ++plane)
+      map.run(tile, {plane, 0, rows, 0, shape.back()});
   }
 
   ChainKernel kernel_;
@@ -123,6 +133,8 @@ class Chain final : public CpuKernel {
 
 }  // namespace
 
-std::unique_ptr<CpuKernel> make_kernel(const ChainKernel& kernel, bool named) { return std::make_unique<Chain>(kernel, named); }
+std::unique_ptr<CpuKernel> make_kernel(const ChainKernel& kernel, bool named) {
+  return std::make_unique<Chain>(kernel, named);
+}
 
 }  // namespace wootz::cpu

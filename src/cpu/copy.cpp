@@ -1,6 +1,7 @@
 #include "cpu/copy.h"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "core/dtype.h"
@@ -51,9 +52,9 @@ void transpose(T* to, int64_t to_line, const T* from, int64_t from_lane, int64_t
       hn::Vec<Square<T>> v[kSide];
       HWY_UNROLL(16)
       for (int64_t i = 0; i < kSide; ++i, source += from_lane) {
-        // Rows that are far apart are not a stream that the hardware would follow.
-        hwy::Prefetch(source + kSide * from_lane);
-        v[i] = i >= width ? hn::Zero(d) : height == kSide ? hn::LoadU(d, source) : hn::LoadN(d, source, height);
+        v[i] = i >= width        ? hn::Zero(d)
+               : height == kSide ? hn::LoadU(d, source)
+                                 : hn::LoadN(d, source, height);
       }
       deinterleave(d, v);
       HWY_UNROLL(16)
@@ -65,26 +66,30 @@ void transpose(T* to, int64_t to_line, const T* from, int64_t from_lane, int64_t
 }
 
 /// `transpose` for lanes that are at most `kWays` elements apart, so that one load has several.
-/// Returns how many lanes it did; it leaves the last ones, where a load would run over.
+/// Returns how many lanes it did; it leaves the last ones, which do not fill a vector.
 template <size_t kWays, class T>
-int64_t transpose_close(T* to, int64_t to_line, const T* from, int64_t from_lane, int64_t lines, int64_t lanes) {
+int64_t transpose_close(T* to, int64_t to_line, const T* from, int64_t from_lane, int64_t lines,
+                        int64_t lanes) {
   constexpr Square<T> d;
   constexpr int64_t kSide = hn::MaxLanes(d);
   int64_t lane = 0;
   if constexpr (int64_t{kWays} < kSide) {
     constexpr int64_t kPerLoad = kSide / kWays;
-    // Far enough ahead to cover the latency of memory.
-    constexpr int64_t kAhead = 2048 / sizeof(T);
     hwy::MakeSigned<T> picks[kSide];
-    for (int64_t i = 0; i < kSide; ++i) picks[i] = static_cast<hwy::MakeSigned<T>>(i / kWays * from_lane + i % kWays);
+    for (int64_t i = 0; i < kSide; ++i)
+      picks[i] = static_cast<hwy::MakeSigned<T>>(i / kWays * from_lane + i % kWays);
     const auto spread = hn::SetTableIndices(d, picks);
-    for (; (lane + kSide - kPerLoad) * from_lane + kSide <= (lanes - 1) * from_lane + lines && lane + kSide <= lanes; lane += kSide) {
+    const T* end = from + (lanes - 1) * from_lane + lines;
+    for (; lane + kSide <= lanes; lane += kSide) {
       hn::Vec<Square<T>> v[kWays];
+      const T* source = from + lane * from_lane;
+      const bool runs_over = source + (kSide - kPerLoad) * from_lane + kSide > end;
       HWY_UNROLL(8)
-      for (size_t i = 0; i < kWays; ++i) {
-        const T* source = from + (lane + i * kPerLoad) * from_lane;
-        hwy::Prefetch(source + kAhead);
-        v[i] = hn::TableLookupLanes(hn::LoadU(d, source), spread);
+      for (size_t i = 0; i < kWays; ++i, source += kPerLoad * from_lane) {
+        v[i] = hn::TableLookupLanes(
+            HWY_UNLIKELY(runs_over) ? hn::LoadN(d, source, end - source) : hn::LoadU(d, source), spread);
+        // Loads must come in the order that the hardware's prefetcher can follow.
+        std::atomic_signal_fence(std::memory_order_acq_rel);
       }
       deinterleave(d, v);
       HWY_UNROLL(8)
@@ -104,7 +109,8 @@ void copy_elements(T* to, TileStrides t, const T* from, TileStrides f, int64_t l
     f = {f.lane, f.line};
   }
   for (int64_t line = 0; line < lines; ++line) {
-    for (int64_t lane = 0; lane < lanes; ++lane) to[line * t.line + lane * t.lane] = from[line * f.line + lane * f.lane];
+    for (int64_t lane = 0; lane < lanes; ++lane)
+      to[line * t.line + lane * t.lane] = from[line * f.line + lane * f.lane];
   }
 }
 
@@ -121,7 +127,8 @@ void copy_lines(T* to, int64_t to_line, const T* from, TileStrides f, int64_t li
     } else if (f.lane == 0) {
       for (int64_t i = 0; i < lanes; i += kWidth) hn::StoreN(hn::Set(d, *from), d, to + i, lanes - i);
     } else {
-      for (int64_t i = 0; i < whole; i += kWidth) hn::StoreU(hn::Reverse(d, hn::LoadU(d, from - i - kWidth + 1)), d, to + i);
+      for (int64_t i = 0; i < whole; i += kWidth)
+        hn::StoreU(hn::Reverse(d, hn::LoadU(d, from - i - kWidth + 1)), d, to + i);
       for (int64_t i = whole; i < lanes; ++i) to[i] = from[-i];
     }
   }
@@ -143,15 +150,19 @@ void copy_tile(void* target, TileStrides t, const void* source, TileStrides f, i
 
   int64_t done = 0;
   if (f.lane >= 2 && f.lane <= 8 && (f.line != 1 || lines <= f.lane)) {
-    const auto close = f.lane == 2 ? transpose_close<2, T> : f.lane <= 4 ? transpose_close<4, T> : transpose_close<8, T>;
+    const auto close = f.lane == 2   ? transpose_close<2, T>
+                       : f.lane <= 4 ? transpose_close<4, T>
+                                     : transpose_close<8, T>;
     const int64_t together = f.line == 1 ? lines : 1;
     for (int64_t line = 0; line < lines; line += together) {
       done = close(to + line * t.line, t.line, from + line * f.line, f.lane, together, lanes);
     }
   }
+  if (done == lanes) return;
   to += done;
   from += done * f.lane;
-  if (f.line == 1 && std::min(lines, lanes - done) >= kFewestLines) return transpose(to, t.line, from, f.lane, lines, lanes - done);
+  if (f.line == 1 && std::min(lines, lanes - done) >= kFewestLines)
+    return transpose(to, t.line, from, f.lane, lines, lanes - done);
   copy_elements(to, t, from, f, lines, lanes - done);
 }
 
@@ -171,7 +182,8 @@ void copy_run(char* target, const char* source, int64_t bytes, const char* later
   partly(0, at);
   for (; at + kWidth <= bytes; at += kWidth) {
     hwy::Prefetch(later + at + kWidth - 1);
-    past_cache ? hn::Stream(hn::LoadU(d, from + at), d, to + at) : hn::StoreU(hn::LoadU(d, from + at), d, to + at);
+    past_cache ? hn::Stream(hn::LoadU(d, from + at), d, to + at)
+               : hn::StoreU(hn::LoadU(d, from + at), d, to + at);
   }
   partly(at, bytes - at);
 }

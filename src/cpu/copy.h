@@ -15,8 +15,8 @@ struct TileStrides {
 };
 
 /// Copies `lines` by `lanes` elements between any two layouts, touching no byte outside them.
-using TileCopy = void (*)(void* to, TileStrides to_strides, const void* from, TileStrides from_strides, int64_t lines,
-                          int64_t lanes);
+using TileCopy = void (*)(void* to, TileStrides to_strides, const void* from, TileStrides from_strides,
+                          int64_t lines, int64_t lanes);
 
 /// The copy for elements of `item` bytes.
 TileCopy tile_copy(size_t item);

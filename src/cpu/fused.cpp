@@ -33,8 +33,12 @@ Passes passes_of(const FusedKernel& kernel) {
 class Fused final : public CpuKernel {
  public:
   Fused(const FusedKernel& original, bool named)
-      : kernel_(original), passes_(passes_of(original)), setup_(original),
-        tiling_(choose_tiling(kernel_, passes_.splittable(), setup_.width)), named_(named), places_(kernel_.code.size()) {
+      : kernel_(original),
+        passes_(passes_of(original)),
+        setup_(original),
+        tiling_(choose_tiling(kernel_, passes_.splittable(), setup_.width)),
+        named_(named),
+        places_(kernel_.code.size()) {
     outer_ = kernel_.outer_shape();
     inner_ = kernel_.inner_shape();
     padded_rows_ = round_up(tiling_.rows, setup_.width);
@@ -42,7 +46,9 @@ class Fused final : public CpuKernel {
   }
 
   size_t workspace_bytes() const override {
-    return tiling_.splits == 1 ? 0 : tiling_.row_tiles * tiling_.splits * folds_.size() * tiling_.rows * sizeof(Total);
+    return tiling_.splits == 1
+               ? 0
+               : tiling_.row_tiles * tiling_.splits * folds_.size() * tiling_.rows * sizeof(Total);
   }
 
   void run(const Arguments& arguments) const override {
@@ -58,15 +64,17 @@ class Fused final : public CpuKernel {
       });
     };
     auto* parts = reinterpret_cast<Total*>(arguments.workspace);
-    in_tasks(tiling_.row_tiles * tiling_.splits, tiling_.units_per_task, [&](Tile tile, int64_t unit) { run_unit(tile, unit, parts); });
+    in_tasks(tiling_.row_tiles * tiling_.splits, tiling_.units_per_task,
+             [&](Tile tile, int64_t unit) { run_unit(tile, unit, parts); });
     if (parts != nullptr) {
-      in_tasks(tiling_.row_tiles, ceil_div(kJoinsPerTask, tiling_.rows * tiling_.splits), [&](Tile tile, int64_t i) { join_splits(tile, i, parts); });
+      in_tasks(tiling_.row_tiles, ceil_div(kJoinsPerTask, tiling_.rows * tiling_.splits),
+               [&](Tile tile, int64_t i) { join_splits(tile, i, parts); });
     }
   }
 
   std::string listing() const override {
-    std::string text = fmt::format("  tiles of {} by {}, lanes {} rows, {} elements a round\n", tiling_.rows, tiling_.length,
-                                   tiling_.across ? "across" : "along", setup_.width);
+    std::string text = fmt::format("  tiles of {} by {}, lanes {} rows, {} elements a round\n", tiling_.rows,
+                                   tiling_.length, tiling_.across ? "across" : "along", setup_.width);
     for (size_t pass = 0; pass < row_sweeps_.size(); ++pass) {
       if (!row_sweeps_[pass].listing().empty()) text += "  for each row:\n" + row_sweeps_[pass].listing();
       if (pass < sweeps_.size()) text += "  for each element:\n" + sweeps_[pass].listing();
@@ -99,10 +107,13 @@ class Fused final : public CpuKernel {
 
   /// A place with the given steps between rows and along a row, as the sweeps over elements see it.
   Place in_scratch(int64_t offset, Dtype dtype, int64_t row_step, int64_t inner_step) const {
-    return {Home::Scratch, dtype, tiling_.across ? TileStrides{inner_step, row_step} : TileStrides{row_step, inner_step}, offset};
+    return {Home::Scratch, dtype,
+            tiling_.across ? TileStrides{inner_step, row_step} : TileStrides{row_step, inner_step}, offset};
   }
 
-  int64_t add_scratch(int64_t elements, Dtype dtype) { return scratch_.add(elements * static_cast<int64_t>(size_of(dtype))); }
+  int64_t add_scratch(int64_t elements, Dtype dtype) {
+    return scratch_.add(elements * static_cast<int64_t>(size_of(dtype)));
+  }
 
   void add_store(SweepBuilder& builder, const Store& store) {
     const bool past_cache = is_streamed(kernel_, store);
@@ -114,36 +125,21 @@ class Fused final : public CpuKernel {
     const Instruction& reduce = kernel_.code[value];
     const Dtype lane = kernel_.code[reduce.args[0]].dtype;
     const int64_t per_vector = setup_.machine.vector_bytes / static_cast<int64_t>(size_of(lane));
-    Fold fold{value, pass, finds_position(reduce.reducer), fold_code(reduce.reducer, lane, setup_.wide), totals_code(reduce.reducer, lane)};
+    Fold fold{value, pass, finds_position(reduce.reducer), fold_code(reduce.reducer, lane, setup_.wide),
+              totals_code(reduce.reducer, lane)};
     fold.values = fold.positions ? add_scratch(padded_rows_, lane) : places_[value];
     fold.position_values = fold.positions ? add_scratch(padded_rows_, lane) : 0;
     fold.partials = tiling_.across ? fold.values : add_scratch(tiling_.rows * per_vector, lane);
-    fold.position_partials = tiling_.across || !fold.positions ? fold.position_values : add_scratch(tiling_.rows * per_vector, lane);
+    fold.position_partials = tiling_.across || !fold.positions ? fold.position_values
+                                                               : add_scratch(tiling_.rows * per_vector, lane);
     fold.totals = scratch_.add(tiling_.rows * static_cast<int64_t>(sizeof(Total)));
-    const auto place = [&](int64_t offset) { return in_scratch(offset, lane, tiling_.across ? 1 : per_vector, 0); };
-    builder.fold(reduce.args[0], reduce.reducer, tiling_.across ? fold.code.across : fold.code.along, place(fold.partials),
+    const auto place = [&](int64_t offset) {
+      return in_scratch(offset, lane, tiling_.across ? 1 : per_vector, 0);
+    };
+    builder.fold(reduce.args[0], reduce.reducer, tiling_.across ? fold.code.across : fold.code.along,
+                 place(fold.partials),
                  fold.positions ? std::optional(place(fold.position_partials)) : std::nullopt);
     folds_.push_back(fold);
-  }
-
-  /// Long steps between loads keep the hardware from running far enough ahead by itself.
-  void add_prefetches(SweepBuilder& builder, int pass) const {
-    constexpr int64_t kAheadBytes = 4096;
-    const std::vector<const Instruction*> leaders = streamed_loads(kernel_);
-    // One plain stream is the hardware's best case, and hints only get in its way.
-    if (leaders.size() == 1 && passes_.count == 1 && !tiling_.across && !streams_) return;
-    for (size_t i = 0; i < leaders.size(); ++i) {
-      const Strides& strides = kernel_.strides_of(leaders[i]->access);
-      const int64_t near = kAheadBytes / static_cast<int64_t>(size_of(leaders[i]->dtype));
-      if (passes_.count > 1 && tiling_.chunks == 1) {
-        // The next tile is fetched while the later passes work from the cache.
-        if (pass == 1 + static_cast<int>(i) % (passes_.count - 1)) builder.prefetch(*leaders[i], tiling_.rows * strides[row_axis()]);
-      } else if (tiling_.across && tiling_.rows < outer_.back()) {
-        builder.prefetch(*leaders[i], strides.back() * ceil_div(near, tiling_.rows));
-      } else {
-        builder.prefetch(*leaders[i], near);
-      }
-    }
   }
 
   void build() {
@@ -161,25 +157,30 @@ class Fused final : public CpuKernel {
     }
     std::vector<bool> crosses(size, false);
     const auto read_in = [&](int value, int reader) {
-      if (value >= 0 && code[value].kind == Kind::Apply && stage[value] != reader && (keeps || passes_.per_row[value])) crosses[value] = true;
+      if (value >= 0 && code[value].kind == Kind::Apply && stage[value] != reader &&
+          (keeps || passes_.per_row[value]))
+        crosses[value] = true;
     };
     for (int i = 0; i < size; ++i) {
       for (const int arg : code[i].args) read_in(arg, stage[i] - (code[i].kind == Kind::Reduce ? 1 : 0));
     }
     for (size_t i = 0; i < kernel_.stores.size(); ++i) {
-      read_in(kernel_.stores[i].value, passes_.store_pass[i] < 0 ? 2 * passes_.count : 2 * passes_.store_pass[i] + 1);
+      read_in(kernel_.stores[i].value,
+              passes_.store_pass[i] < 0 ? 2 * passes_.count : 2 * passes_.store_pass[i] + 1);
     }
     const int64_t pitch = tiling_.across ? padded_rows_ : round_up(tiling_.length, setup_.width);
     for (int i = 0; i < size; ++i) {
       if (!crosses[i] && code[i].kind != Kind::Reduce) continue;
       // A round to spare, for lines that start with a partial one.
-      const int64_t elements = passes_.per_row[i] ? padded_rows_ : pitch * (tiling_.across ? tiling_.length : tiling_.rows);
+      const int64_t elements =
+          passes_.per_row[i] ? padded_rows_ : pitch * (tiling_.across ? tiling_.length : tiling_.rows);
       places_[i] = add_scratch(elements + setup_.width, widened(code[i].dtype));
     }
 
     const TileShape of_rows{-1, row_axis(), 1, tiling_.rows};
-    const TileShape of_elements = tiling_.across ? TileShape{inner_axis(), row_axis(), tiling_.length, tiling_.rows}
-                                                 : TileShape{row_axis(), inner_axis(), tiling_.rows, tiling_.length, tiling_.packed};
+    const TileShape of_elements =
+        tiling_.across ? TileShape{inner_axis(), row_axis(), tiling_.length, tiling_.rows}
+                       : TileShape{row_axis(), inner_axis(), tiling_.rows, tiling_.length, tiling_.packed};
     for (int now = 0; now <= 2 * passes_.count; ++now) {
       const bool rows = now % 2 == 0;
       const int pass = now / 2;
@@ -191,12 +192,12 @@ class Fused final : public CpuKernel {
         const Place place = rows                 ? Place{Home::Scratch, lane, {0, 1}, places_[i]}
                             : passes_.per_row[i] ? in_scratch(places_[i], lane, 1, 0)
                                                  : Place{Home::Scratch, lane, {pitch, 1}, places_[i]};
-        stage[i] == now && crosses[i] ? builder.keep(i, place) : builder.provide(i, place);
+        stage[i] == now&& crosses[i] ? builder.keep(i, place) : builder.provide(i, place);
       }
       for (size_t i = 0; i < kernel_.stores.size(); ++i) {
-        if (rows ? passes_.store_pass[i] < 0 && pass == passes_.count : passes_.store_pass[i] == pass) add_store(builder, kernel_.stores[i]);
+        if (rows ? passes_.store_pass[i] < 0 && pass == passes_.count : passes_.store_pass[i] == pass)
+          add_store(builder, kernel_.stores[i]);
       }
-      if (!rows) add_prefetches(builder, pass);
       (rows ? row_sweeps_ : sweeps_).push_back(std::move(builder).build());
     }
   }
@@ -211,7 +212,8 @@ class Fused final : public CpuKernel {
       const int64_t at = index % count * (last ? step : 1);
       index /= count;
       if (last) length = std::min(step, shape[axis] - at);
-      for (size_t i = 0; i < kernel_.strides.size(); ++i) offsets[i] += at * kernel_.strides[i][first_axis + axis];
+      for (size_t i = 0; i < kernel_.strides.size(); ++i)
+        offsets[i] += at * kernel_.strides[i][first_axis + axis];
     }
     return length;
   }
@@ -240,7 +242,9 @@ class Fused final : public CpuKernel {
   void run_unit(Tile tile, int64_t unit, Total* parts) const {
     const Rows rows = rows_of(unit / tiling_.splits);
     const int64_t split = unit % tiling_.splits;
-    const auto boundary = [&](int64_t i) { return i * (tiling_.chunks / tiling_.splits) + std::min(i, tiling_.chunks % tiling_.splits); };
+    const auto boundary = [&](int64_t i) {
+      return i * (tiling_.chunks / tiling_.splits) + std::min(i, tiling_.chunks % tiling_.splits);
+    };
     const int64_t first = boundary(split);
     const int64_t last = boundary(split + 1);
     const int64_t chunks_per_line = ceil_div(inner_.back(), tiling_.length);
@@ -261,12 +265,15 @@ class Fused final : public CpuKernel {
           const Fold& fold = folds_[i];
           if (fold.pass != pass) continue;
           if (!tiling_.across) {
-            fold.code.collapse(scratch + fold.partials, scratch + fold.position_partials, scratch + fold.values, scratch + fold.position_values, rows.count);
+            fold.code.collapse(scratch + fold.partials, scratch + fold.position_partials,
+                               scratch + fold.values, scratch + fold.position_values, rows.count);
           }
           if (!needs_totals(fold)) continue;
-          const int64_t start = chunk / chunks_per_line * inner_.back() + chunk % chunks_per_line * tiling_.length;
+          const int64_t start =
+              chunk / chunks_per_line * inner_.back() + chunk % chunks_per_line * tiling_.length;
           Total* totals = totals_of(tile, i, unit, parts);
-          fold.totals_code.add(totals, scratch + fold.values, scratch + fold.position_values, start, rows.count, chunk == first);
+          fold.totals_code.add(totals, scratch + fold.values, scratch + fold.position_values, start,
+                               rows.count, chunk == first);
           if (chunk + 1 == last && parts == nullptr) finish(fold, totals, scratch, rows.count);
         }
       }
@@ -291,7 +298,8 @@ class Fused final : public CpuKernel {
     for (size_t i = 0; i < folds_.size(); ++i) {
       Total* totals = totals_of(tile, i, row_tile * tiling_.splits, parts);
       for (int64_t split = 1; split < tiling_.splits; ++split) {
-        folds_[i].totals_code.join(totals, totals_of(tile, i, row_tile * tiling_.splits + split, parts), rows.count);
+        folds_[i].totals_code.join(totals, totals_of(tile, i, row_tile * tiling_.splits + split, parts),
+                                   rows.count);
       }
       finish(folds_[i], totals, tile.scratch, rows.count);
     }
@@ -316,6 +324,8 @@ class Fused final : public CpuKernel {
 
 }  // namespace
 
-std::unique_ptr<CpuKernel> make_kernel(const FusedKernel& kernel, bool named) { return std::make_unique<Fused>(kernel, named); }
+std::unique_ptr<CpuKernel> make_kernel(const FusedKernel& kernel, bool named) {
+  return std::make_unique<Fused>(kernel, named);
+}
 
 }  // namespace wootz::cpu

@@ -14,8 +14,13 @@ namespace {
 /// Works in picks: the longest runs of the output, at its end, over which no index changes.
 class Gather final : public CpuKernel {
  public:
-  explicit Gather(const GatherKernel& kernel) : kernel_(kernel), picks_(kernel.shape), item_(static_cast<int64_t>(size_of(kernel.source.dtype))), copy_(tile_copy(item_)) {
-    const bool runs = std::ranges::all_of(kernel.indices, [](const IndexOperand& each) { return each.indices.layout.strides.back() == 0; });
+  explicit Gather(const GatherKernel& kernel)
+      : kernel_(kernel),
+        picks_(kernel.shape),
+        item_(static_cast<int64_t>(size_of(kernel.source.dtype))),
+        copy_(tile_copy(item_)) {
+    const bool runs = std::ranges::all_of(
+        kernel.indices, [](const IndexOperand& each) { return each.indices.layout.strides.back() == 0; });
     if (runs) run_ = std::exchange(picks_.back(), 1);
     run_stride_ = kernel.source.layout.strides.back();
     SmallVector<Strides*> all{&kernel_.source.layout.strides};
@@ -36,13 +41,16 @@ class Gather final : public CpuKernel {
         int64_t offsets[kBatch];
         const int64_t batch = std::min(kBatch, last - first);
         locate(arguments, first, batch, offsets);
-        move(arguments.buffers[kernel_.out] + first * run_ * item_, arguments.buffers[kernel_.source.buffer], offsets, batch, past_cache);
+        move(arguments.buffers[kernel_.out] + first * run_ * item_, arguments.buffers[kernel_.source.buffer],
+             offsets, batch, past_cache);
       }
       if (past_cache) hwy::FlushStream();
     });
   }
 
-  std::string listing() const override { return fmt::format("  {} picks of {} elements\n", element_count(picks_), run_); }
+  std::string listing() const override {
+    return fmt::format("  {} picks of {} elements\n", element_count(picks_), run_);
+  }
 
  private:
   // Offsets are found this many at a time, so that the moves can look ahead.
@@ -60,7 +68,8 @@ class Gather final : public CpuKernel {
         const char* data = arguments.buffers[indices.buffer];
         const int64_t at = indices.layout.offset + offset_of(first, picks_, indices.layout.strides);
         const int64_t step = indices.layout.strides.back();
-        for (int64_t i = 0; i < length; ++i) offsets[i] += checked_index("take", integer_at(data, indices.dtype, at + i * step), size) * stride;
+        for (int64_t i = 0; i < length; ++i)
+          offsets[i] += checked_index("take", integer_at(data, indices.dtype, at + i * step), size) * stride;
       }
     }
   }
@@ -68,7 +77,8 @@ class Gather final : public CpuKernel {
   void move(char* out, const char* source, const int64_t* offsets, int64_t count, bool past_cache) const {
     if (run_ == 1) {
       return with_word_type(item_, [&]<class T>(T) {
-        for (int64_t i = 0; i < count; ++i) reinterpret_cast<T*>(out)[i] = reinterpret_cast<const T*>(source)[offsets[i]];
+        for (int64_t i = 0; i < count; ++i)
+          reinterpret_cast<T*>(out)[i] = reinterpret_cast<const T*>(source)[offsets[i]];
       });
     }
     const int64_t bytes = run_ * item_;
@@ -95,6 +105,8 @@ class Gather final : public CpuKernel {
 
 }  // namespace
 
-std::unique_ptr<CpuKernel> make_kernel(const GatherKernel& kernel, bool /*named*/) { return std::make_unique<Gather>(kernel); }
+std::unique_ptr<CpuKernel> make_kernel(const GatherKernel& kernel, bool /*named*/) {
+  return std::make_unique<Gather>(kernel);
+}
 
 }  // namespace wootz::cpu

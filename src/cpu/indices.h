@@ -11,7 +11,8 @@ inline int64_t integer_at(const char* data, Dtype dtype, int64_t at) {
     case int32: return reinterpret_cast<const int32_t*>(data)[at];
     case uint32: return reinterpret_cast<const uint32_t*>(data)[at];
     case int64: return reinterpret_cast<const int64_t*>(data)[at];
-    default: return static_cast<int64_t>(std::min<uint64_t>(reinterpret_cast<const uint64_t*>(data)[at], INT64_MAX));
+    default:
+      return static_cast<int64_t>(std::min<uint64_t>(reinterpret_cast<const uint64_t*>(data)[at], INT64_MAX));
   }
 }
 

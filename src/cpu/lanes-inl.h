@@ -55,8 +55,10 @@ HWY_INLINE hn::Vec<hn::ScalableTag<float>> round_to_bfloat16(hn::Vec<hn::Scalabl
   const hn::ScalableTag<uint32_t> du;
   const hn::ScalableTag<float> d;
   const auto bits = hn::BitCast(du, value);
-  const auto nudged = hn::Add(hn::Add(bits, hn::Set(du, 0x7FFF)), hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1)));
-  return hn::And(hn::IfThenElse(hn::IsNaN(value), hn::NaN(d), hn::BitCast(d, nudged)), hn::BitCast(d, hn::Set(du, 0xFFFF0000)));
+  const auto nudged =
+      hn::Add(hn::Add(bits, hn::Set(du, 0x7FFF)), hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1)));
+  return hn::And(hn::IfThenElse(hn::IsNaN(value), hn::NaN(d), hn::BitCast(d, nudged)),
+                 hn::BitCast(d, hn::Set(du, 0xFFFF0000)));
 }
 
 /// Rounds to float16; for the other types, keeps the bits that fit.

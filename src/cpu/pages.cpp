@@ -26,10 +26,12 @@ struct ThreadScratch {
 }  // namespace
 
 void* allocate_pages(size_t bytes) {
-  if (bytes < kHugePage) return std::aligned_alloc(kCacheLine, round_up(static_cast<int64_t>(bytes), kCacheLine));
+  if (bytes < kHugePage)
+    return std::aligned_alloc(kCacheLine, round_up(static_cast<int64_t>(bytes), kCacheLine));
   // Mapped with a page to spare, of which the unaligned ends are given back.
   const int64_t length = round_up(static_cast<int64_t>(bytes), kHugePage);
-  void* mapped = mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* mapped =
+      mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) return nullptr;
   const int64_t lead = -reinterpret_cast<intptr_t>(mapped) & (kHugePage - 1);
   char* start = static_cast<char*>(mapped) + lead;

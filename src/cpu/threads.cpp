@@ -23,13 +23,16 @@ int allowed_cores() {
   if (const char* setting = std::getenv("WOOTZ_NUM_THREADS")) {
     const std::string_view text = setting;
     int count = 0;
-    if (std::from_chars(text.begin(), text.end(), count).ptr != text.end() || count < 1 || count > kMostThreads) {
+    if (std::from_chars(text.begin(), text.end(), count).ptr != text.end() || count < 1 ||
+        count > kMostThreads) {
       fail("WOOTZ_NUM_THREADS must be a number from 1 to {}, got '{}'", kMostThreads, text);
     }
     return count;
   }
   cpu_set_t affinity;
-  const int64_t cores = sched_getaffinity(0, sizeof affinity, &affinity) == 0 ? CPU_COUNT(&affinity) : std::thread::hardware_concurrency();
+  const int64_t cores = sched_getaffinity(0, sizeof affinity, &affinity) == 0
+                            ? CPU_COUNT(&affinity)
+                            : std::thread::hardware_concurrency();
   int64_t quota = 0;
   int64_t period = 0;
   std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period;

@@ -14,7 +14,8 @@ void run_on_pool(int64_t count, void (*task)(const void* context, int64_t index)
 template <class Task>
 void parallel_for(int64_t count, const Task& task) {
   if (count == 1) return task(0);
-  run_on_pool(count, [](const void* context, int64_t index) { (*static_cast<const Task*>(context))(index); }, &task);
+  run_on_pool(
+      count, [](const void* context, int64_t index) { (*static_cast<const Task*>(context))(index); }, &task);
 }
 
 }  // namespace wootz::cpu

@@ -3,20 +3,19 @@
 #include <algorithm>
 #include <tuple>
 
-#include "core/tune.h"
 #include "core/util.h"
 
 namespace wootz::cpu {
 namespace {
 
-// Tiles that are staged, or swept more than once, should stay in L1.
-#define kStagedElements int64_t(tune("T_STAGED", 4096))
+// Tiles that are staged should stay in L1.
+constexpr int64_t kStagedElements = 4096;
 // Other tiles are only as large as it takes to hide the cost of starting one.
 constexpr int64_t kDirectElements = 16384;
 // A row that is kept between passes should stay in L2.
 constexpr int64_t kLongestKeptRow = 32768;
 // A transposed tile reads runs of this many elements.
-#define kTransposedRun int64_t(tune("T_TRUN", 32))
+constexpr int64_t kTransposedRun = 256;
 // A float32 lane adds up about this many values before they go to a double.
 constexpr int64_t kLongestRun = 128;
 // The cost, in additions, of a task that is worth handing to another thread.
@@ -38,7 +37,8 @@ size_t row_axis_of_map(const FusedKernel& kernel) {
   size_t chosen = kernel.outer_rank - 1;
   each_access(kernel, [&](const Strides& strides) {
     const auto* adjacent = std::find(strides.begin(), strides.begin() + kernel.outer_rank, 1);
-    if (std::abs(strides.back()) > 1 && adjacent != strides.begin() + kernel.outer_rank) chosen = adjacent - strides.begin();
+    if (std::abs(strides.back()) > 1 && adjacent != strides.begin() + kernel.outer_rank)
+      chosen = adjacent - strides.begin();
   });
   return chosen;
 }
@@ -61,7 +61,9 @@ int64_t work_per_element(const FusedKernel& kernel) {
   constexpr int64_t kMoveWork = 2;
   int64_t work = kMoveWork * static_cast<int64_t>(kernel.stores.size());
   for (const Instruction& each : kernel.code) {
-    work += each.kind == Instruction::Kind::Apply ? info(each.op).cost : each.kind == Instruction::Kind::Scalar ? 0 : kMoveWork;
+    work += each.kind == Instruction::Kind::Apply    ? info(each.op).cost
+            : each.kind == Instruction::Kind::Scalar ? 0
+                                                     : kMoveWork;
   }
   return work;
 }
@@ -80,7 +82,8 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
 
   Tiling tiling{};
   const Instruction* load = kernel.main_load();
-  const bool columns = load != nullptr && kernel.strides_of(load->access)[row_axis] == 1 && kernel.strides_of(load->access).back() != 1;
+  const bool columns = load != nullptr && kernel.strides_of(load->access)[row_axis] == 1 &&
+                       kernel.strides_of(load->access).back() != 1;
   tiling.across = !map && ((length < width * 3 / 4 && rows > length) || (columns && rows >= width / 2));
   const size_t lane_axis = tiling.across ? row_axis : kernel.shape.size() - 1;
   const size_t line_axis = tiling.across ? kernel.shape.size() - 1 : row_axis;
@@ -91,9 +94,14 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
     staged = staged || scattered;
     transposed = transposed || (scattered && strides[line_axis] == 1);
   });
-  staged = staged || std::ranges::any_of(kernel.code, [](const Instruction& each) { return each.kind == Instruction::Kind::Index; });
+  staged = staged || std::ranges::any_of(kernel.code, [](const Instruction& each) {
+             return each.kind == Instruction::Kind::Index;
+           });
 
-  const auto rounds_that_fit = [&](int64_t others) { return std::max(kStagedElements / others / width, int64_t{1}) * width; };
+  // A transposed tile is in L1 twice: as it came, and turned.
+  const auto rounds_that_fit = [&](int64_t others) {
+    return std::max(kStagedElements / 2 / others / width, int64_t{1}) * width;
+  };
   if (tiling.across) {
     tiling.length = std::min(length, one_pass ? kLongestRun : 2 * kLongestRun);
     tiling.rows = std::min(rows, staged || !one_pass ? rounds_that_fit(tiling.length) : kStagedElements);
@@ -105,7 +113,7 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
     tiling.rows = std::min(rows, kTransposedRun);
     tiling.length = std::min(length, rounds_that_fit(tiling.rows));
   } else {
-    const int64_t elements = staged || !one_pass ? kStagedElements : kDirectElements;
+    const int64_t elements = staged ? kStagedElements : one_pass ? kDirectElements : 2 * kStagedElements;
     tiling.length = std::min(length, one_pass ? std::min(elements, kLongestRun * width) : kLongestKeptRow);
     tiling.rows = std::clamp(elements / tiling.length, int64_t{1}, rows);
   }
@@ -119,10 +127,12 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
   } else if (one_pass) {
     // Each split leaves a total for every row, which must be little beside what it read.
     const int64_t fewest_chunks = std::max(tiles_per_task, ceil_div(4 * kLongestRun, tiling.length));
-    tiling.splits = std::clamp(tiling.chunks / fewest_chunks, int64_t{1}, ceil_div(kEnoughUnits, tiling.row_tiles));
+    tiling.splits =
+        std::clamp(tiling.chunks / fewest_chunks, int64_t{1}, ceil_div(kEnoughUnits, tiling.row_tiles));
   }
   // Long tasks give the prefetchers long runs.
-  tiling.units_per_task = std::max(ceil_div(tiles_per_task, ceil_div(tiling.chunks, tiling.splits)), tiling.row_tiles * tiling.splits / kEnoughUnits);
+  tiling.units_per_task = std::max(ceil_div(tiles_per_task, ceil_div(tiling.chunks, tiling.splits)),
+                                   tiling.row_tiles * tiling.splits / kEnoughUnits);
   return tiling;
 }
 

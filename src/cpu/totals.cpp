@@ -8,7 +8,8 @@ namespace {
 
 template <Reducer kReducer, class T>
 struct Totals {
-  using Wide = std::conditional_t<std::floating_point<T>, double, std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>>;
+  using Wide = std::conditional_t<std::floating_point<T>, double,
+                                  std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>>;
   // Integer sums and products wrap.
   using Wrapping = std::conditional_t<std::floating_point<T>, double, uint64_t>;
   using Position = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
@@ -26,10 +27,12 @@ struct Totals {
     }
   }
 
-  static void add(Total* totals, const void* values, const void* positions, int64_t start, int64_t rows, bool first) {
+  static void add(Total* totals, const void* values, const void* positions, int64_t start, int64_t rows,
+                  bool first) {
     for (int64_t row = 0; row < rows; ++row) {
       Total part{std::bit_cast<uint64_t>(Wide{static_cast<const T*>(values)[row]}), start};
-      if (finds_position(kReducer)) part.position += static_cast<int64_t>(static_cast<const Position*>(positions)[row]);
+      if (finds_position(kReducer))
+        part.position += static_cast<int64_t>(static_cast<const Position*>(positions)[row]);
       totals[row] = first ? part : combined(totals[row], part);
     }
   }
@@ -55,8 +58,8 @@ struct Totals {
 
 template <class T>
 TotalsCode code_for(Reducer reducer) {
-  constexpr TotalsCode kCodes[] = {Totals<Reducer::Sum, T>::kCode, Totals<Reducer::Prod, T>::kCode,
-                                   Totals<Reducer::Min, T>::kCode, Totals<Reducer::Max, T>::kCode,
+  constexpr TotalsCode kCodes[] = {Totals<Reducer::Sum, T>::kCode,    Totals<Reducer::Prod, T>::kCode,
+                                   Totals<Reducer::Min, T>::kCode,    Totals<Reducer::Max, T>::kCode,
                                    Totals<Reducer::ArgMin, T>::kCode, Totals<Reducer::ArgMax, T>::kCode};
   return kCodes[static_cast<int>(reducer)];
 }

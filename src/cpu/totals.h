@@ -16,7 +16,8 @@ struct Total {
 /// Puts together the parts of rows that were reduced apart. Parts must come in the order of the row.
 struct TotalsCode {
   /// Takes in the machine's results for the part of each row that starts at `start`.
-  void (*add)(Total* totals, const void* values, const void* positions, int64_t start, int64_t rows, bool first);
+  void (*add)(Total* totals, const void* values, const void* positions, int64_t start, int64_t rows,
+              bool first);
   void (*join)(Total* totals, const Total* later, int64_t rows);
   void (*finish)(const Total* totals, void* results, Dtype dtype, int64_t rows);
 };

@@ -9,8 +9,8 @@
 #include "core/tune.h"
 #include "core/util.h"
 #include "cuda/compiler.h"
-#include "cuda/gpu.h"
 #include "cuda/gemm/library_product.h"
+#include "cuda/gpu.h"
 #include "cuda/recipe.h"
 
 namespace wootz::cuda {
@@ -19,8 +19,9 @@ namespace {
 std::vector<Recipe> recipes_for(std::span<const Kernel* const> kernels, const Target& target) {
   std::vector<Recipe> recipes;
   recipes.reserve(kernels.size());
-  const Overloaded choose{[](const ChainKernel&) -> Recipe { throw std::logic_error("a chain was planned for the GPU"); },
-                          [&](const auto& kernel) { return make_recipe(kernel, target); }};
+  const Overloaded choose{
+      [](const ChainKernel&) -> Recipe { throw std::logic_error("a chain was planned for the GPU"); },
+      [&](const auto& kernel) { return make_recipe(kernel, target); }};
   for (const Kernel* kernel : kernels) recipes.push_back(std::visit(choose, *kernel));
   return recipes;
 }
@@ -33,7 +34,8 @@ std::vector<const Launch*> new_launches(const std::vector<Recipe>& recipes, cons
   std::vector<const Launch*> launches;
   for (const Recipe& recipe : recipes) {
     for (const Launch& launch : recipe.launches) {
-      if (!known.contains(launch.source) && by_source.emplace(launch.source, &launch).second) launches.push_back(&launch);
+      if (!known.contains(launch.source) && by_source.emplace(launch.source, &launch).second)
+        launches.push_back(&launch);
     }
   }
   return launches;
@@ -50,7 +52,8 @@ class GpuKernel final : public Executable {
  public:
   GpuKernel(Recipe recipe, const Functions& functions) : recipe_(std::move(recipe)) {
     if (recipe_.product) product_ = prepare_product(*recipe_.product);
-    for (Launch& launch : recipe_.launches) functions_.push_back(functions.at(std::exchange(launch.source, {})));
+    for (Launch& launch : recipe_.launches)
+      functions_.push_back(functions.at(std::exchange(launch.source, {})));
   }
 
   size_t workspace_bytes() const override { return recipe_.workspace_bytes; }
@@ -59,7 +62,8 @@ class GpuKernel final : public Executable {
     // The most that a kernel's parameters may take.
     constexpr size_t kParameterBytes = 32764;
     Gpu& gpu = Gpu::current();
-    const std::shared_ptr<IndexCheck> verdict = recipe_.checks.empty() ? nullptr : gpu.new_check(recipe_.checks);
+    const std::shared_ptr<IndexCheck> verdict =
+        recipe_.checks.empty() ? nullptr : gpu.new_check(recipe_.checks);
     for (size_t i = 0; i <= functions_.size(); ++i) {
       if (product_ != nullptr && i == recipe_.product_position) product_->launch(arguments);
       if (i == functions_.size()) break;
@@ -68,9 +72,18 @@ class GpuKernel final : public Executable {
       each.fields.fill(bytes, arguments, gpu.counters, verdict != nullptr ? verdict->fault() : nullptr);
       void* parameters[] = {bytes};
       // From sm_90 on, a kernel is started while the one before finishes, and waits for it itself.
-      CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value = {.programmaticStreamSerializationAllowed = 1}};
-      const CUlaunchConfig config{static_cast<unsigned>(each.blocks), 1, 1, static_cast<unsigned>(each.threads), 1, 1,
-                                  static_cast<unsigned>(each.shared_bytes), gpu.stream, &early, gpu.capability >= 90 && !tune("T_NOPDL", 0) ? 1U : 0U};
+      CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                              .value = {.programmaticStreamSerializationAllowed = 1}};
+      const CUlaunchConfig config{static_cast<unsigned>(each.blocks),
+                                  1,
+                                  1,
+                                  static_cast<unsigned>(each.threads),
+                                  1,
+                                  1,
+                                  static_cast<unsigned>(each.shared_bytes),
+                                  gpu.stream,
+                                  &early,
+                                  gpu.capability >= 90 && !tune("T_NOPDL", 0) ? 1U : 0U};
       check(driver().cuLaunchKernelEx(&config, functions_[i], parameters, nullptr), "launch a kernel");
     }
     if (verdict != nullptr) verdict->place();
@@ -93,16 +106,18 @@ class CudaBackend final : public Backend {
     check(driver().cuDeviceGetPCIBusId(bus.data(), bus.size(), gpu.device), "describe the GPU");
     check(driver().cuDeviceGetUuid(&uuid, gpu.device), "describe the GPU");
     const auto hex = [&](size_t first, size_t count) {
-      return fmt::format("{:02x}", fmt::join(std::span(reinterpret_cast<const uint8_t*>(uuid.bytes) + first, count), ""));
+      return fmt::format(
+          "{:02x}", fmt::join(std::span(reinterpret_cast<const uint8_t*>(uuid.bytes) + first, count), ""));
     };
-    return {{"device_name", name.data()},
-            {"architecture", gpu.target.architecture},
-            {"uuid", fmt::format("GPU-{}-{}-{}-{}-{}", hex(0, 4), hex(4, 2), hex(6, 2), hex(8, 2), hex(10, 6))},
-            {"pci_bus_id", bus.data()},
-            {"compute_capability_major", gpu.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)},
-            {"compute_capability_minor", gpu.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)},
-            {"free_memory", static_cast<int64_t>(free_and_total().first)},
-            {"total_memory", static_cast<int64_t>(total_memory())}};
+    return {
+        {"device_name", name.data()},
+        {"architecture", gpu.target.architecture},
+        {"uuid", fmt::format("GPU-{}-{}-{}-{}-{}", hex(0, 4), hex(4, 2), hex(6, 2), hex(8, 2), hex(10, 6))},
+        {"pci_bus_id", bus.data()},
+        {"compute_capability_major", gpu.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)},
+        {"compute_capability_minor", gpu.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)},
+        {"free_memory", static_cast<int64_t>(free_and_total().first)},
+        {"total_memory", static_cast<int64_t>(total_memory())}};
   }
 
   size_t total_memory() const override { return free_and_total().second; }
@@ -126,7 +141,8 @@ class CudaBackend final : public Backend {
     const Target& target = Gpu::current().target;
     std::vector<Recipe> recipes = recipes_for(kernels, target);
     const std::vector<const Launch*> missing = new_launches(recipes, functions_);
-    const std::vector<std::string> codes = missing.empty() ? std::vector<std::string>() : compile_launches(missing, target);
+    const std::vector<std::string> codes =
+        missing.empty() ? std::vector<std::string>() : compile_launches(missing, target);
     for (size_t i = 0; i < missing.size(); ++i) functions_[missing[i]->source] = load(*missing[i], codes[i]);
     std::vector<std::unique_ptr<Executable>> made;
     made.reserve(recipes.size());
@@ -137,7 +153,8 @@ class CudaBackend final : public Backend {
   std::string source(const Kernel& kernel) override {
     const Recipe recipe = recipes_for(std::array{&kernel}, Gpu::current().target)[0];
     std::string text = recipe.product ? "// cuBLASLt makes the product.\n" : "";
-    for (const Launch& launch : recipe.launches) text += fmt::format("// {} blocks of {} threads\n{}", launch.blocks, launch.threads, launch.source);
+    for (const Launch& launch : recipe.launches)
+      text += fmt::format("// {} blocks of {} threads\n{}", launch.blocks, launch.threads, launch.source);
     return text;
   }
 
@@ -147,16 +164,20 @@ class CudaBackend final : public Backend {
     if (Gpu::lost_in_fork()) return;
     Gpu::current();
     // At exit, arrays may die after the driver has shut down, and with it all work.
-    if (const CUresult status = driver().cuCtxSynchronize(); status != CUDA_ERROR_DEINITIALIZED) check(status, "finish its work");
+    if (const CUresult status = driver().cuCtxSynchronize(); status != CUDA_ERROR_DEINITIALIZED)
+      check(status, "finish its work");
   }
 
   void upload(void* device, const void* host, size_t bytes) override {
-    check(driver().cuMemcpyHtoDAsync(reinterpret_cast<CUdeviceptr>(device), host, bytes, Gpu::current().stream), "copy to the GPU");
+    check(
+        driver().cuMemcpyHtoDAsync(reinterpret_cast<CUdeviceptr>(device), host, bytes, Gpu::current().stream),
+        "copy to the GPU");
   }
 
   void download(void* host, const void* device, size_t bytes) override {
     CUstream stream = Gpu::current().download_stream;
-    check(driver().cuMemcpyDtoHAsync(host, reinterpret_cast<CUdeviceptr>(device), bytes, stream), "copy from the GPU");
+    check(driver().cuMemcpyDtoHAsync(host, reinterpret_cast<CUdeviceptr>(device), bytes, stream),
+          "copy from the GPU");
     check(driver().cuStreamSynchronize(stream), "copy from the GPU");
   }
 
@@ -173,7 +194,9 @@ class CudaBackend final : public Backend {
     CUfunction function = nullptr;
     check(driver().cuModuleLoadData(&module, code.data()), "load a kernel");
     check(driver().cuModuleGetFunction(&function, module, launch.name.c_str()), "find a kernel");
-    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared_bytes), "reserve shared memory");
+    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                      launch.shared_bytes),
+          "reserve shared memory");
     return function;
   }
 

@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 #include <xxhash.h>
 
-#include <atomic>
 #include <unistd.h>  // TUNE
+#include <atomic>
 #include <future>
 #include <thread>
 
@@ -29,7 +29,8 @@ const std::string& toolchain() {
     int minor = 0;
     check(nvrtc().nvrtcVersion(&major, &minor), "tell its version");
     uint64_t hash = 0;
-    for (const Header& header : embedded_headers()) hash = XXH3_64bits_withSeed(header.text, std::string_view(header.text).size(), hash);
+    for (const Header& header : embedded_headers())
+      hash = XXH3_64bits_withSeed(header.text, std::string_view(header.text).size(), hash);
     return fmt::format("nvrtc {}.{} headers {:x}", major, minor, hash);
   }();
   return description;
@@ -43,8 +44,11 @@ std::string run_nvrtc(const std::string& source, std::span<const char* const> op
     texts.push_back(header.text);
   }
   nvrtcProgram program = nullptr;
-  check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(), names.data()), "start");
-  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(&program, api.nvrtcDestroyProgram);
+  check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()),
+                               texts.data(), names.data()),
+        "start");
+  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(&program,
+                                                                               api.nvrtcDestroyProgram);
   const auto output = [&](auto size_of_output, auto get_output) {
     size_t size = 0;
     check(size_of_output(program, &size), "give its output");
@@ -53,7 +57,8 @@ std::string run_nvrtc(const std::string& source, std::span<const char* const> op
     return bytes;
   };
   if (api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) != NVRTC_SUCCESS) {
-    fail<std::runtime_error>("NVRTC could not compile a kernel:\n{}\n{}", output(api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog).c_str(), source);
+    fail<std::runtime_error>("NVRTC could not compile a kernel:\n{}\n{}",
+                             output(api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog).c_str(), source);
   }
   return output(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
 }
@@ -61,10 +66,22 @@ std::string run_nvrtc(const std::string& source, std::span<const char* const> op
 std::string compile_one(const std::string& source, std::string_view architecture, const DiskCache& cache) {
   const std::string for_architecture = fmt::format("--gpu-architecture={}", architecture);
   // Contracting a multiply and an add would make fused results differ from unfused ones.
-  const std::array options{for_architecture.c_str(), "--std=c++17", "--minimal", "--fmad=false", "--device-as-default-execution-space", "--no-cache"};
+  const std::array options{for_architecture.c_str(),
+                           "--std=c++17",
+                           "--minimal",
+                           "--fmad=false",
+                           "--device-as-default-execution-space",
+                           "--no-cache"};
   const std::string key = fmt::format("{} {}\n{}", toolchain(), fmt::join(options, " "), source);
   if (std::optional<std::string> code = cache.read(key)) return *std::move(code);
-  if (const char* d = std::getenv("T_DUMP")) { FILE* f = fopen(fmt::format("{}{}.cu", d, compiled.load() * 0 + getpid() * 0 + std::hash<std::string>()(source) % 1000).c_str(), "w"); fputs(source.c_str(), f); fclose(f); }  // TUNE
+  if (const char* d = std::getenv("T_DUMP")) {
+    FILE* f = fopen(fmt::format("{}{}.cu", d,
+                                compiled.load() * 0 + getpid() * 0 + std::hash<std::string>()(source) % 1000)
+                        .c_str(),
+                    "w");
+    fputs(source.c_str(), f);
+    fclose(f);
+  }  // TUNE
   std::string code = run_nvrtc(source, options);
   cache.write(key, code);
   if (compiled++ % kPruneEvery == 0) cache.prune();
@@ -78,7 +95,8 @@ std::vector<std::string> compile(std::span<const std::string> sources, std::stri
   std::vector<std::string> codes(sources.size());
   std::atomic<size_t> next = 0;
   const auto work = [&] {
-    for (size_t i = next++; i < sources.size(); i = next++) codes[i] = compile_one(sources[i], architecture, cache);
+    for (size_t i = next++; i < sources.size(); i = next++)
+      codes[i] = compile_one(sources[i], architecture, cache);
   };
   std::vector<std::future<void>> helpers;
   for (size_t i = 1; i < std::min<size_t>(sources.size(), std::thread::hardware_concurrency()); ++i) {

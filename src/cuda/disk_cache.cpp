@@ -25,7 +25,9 @@ std::string digest(std::string_view bytes) {
 }
 
 std::string name_for(std::string_view key) { return digest(key).append(kExtension); }
-std::string checksum(std::string_view key, std::string_view contents) { return digest(name_for(key).append(contents)); }
+std::string checksum(std::string_view key, std::string_view contents) {
+  return digest(name_for(key).append(contents));
+}
 
 }  // namespace
 
@@ -34,7 +36,8 @@ std::optional<std::string> DiskCache::read(std::string_view key) const {
   std::ostringstream whole;
   whole << std::ifstream(file, std::ios::binary).rdbuf();
   const std::string_view entry = whole.view();
-  if (entry.size() <= kDigestLength || !entry.starts_with(checksum(key, entry.substr(kDigestLength)))) return std::nullopt;
+  if (entry.size() <= kDigestLength || !entry.starts_with(checksum(key, entry.substr(kDigestLength))))
+    return std::nullopt;
   std::error_code ignored;
   fs::last_write_time(file, fs::file_time_type::clock::now(), ignored);
   return std::string(entry.substr(kDigestLength));
@@ -60,7 +63,8 @@ void DiskCache::prune() const {
   };
   std::vector<Entry> entries;
   std::error_code error;
-  for (fs::directory_iterator each(folder_, error); !error && each != fs::directory_iterator(); each.increment(error)) {
+  for (fs::directory_iterator each(folder_, error); !error && each != fs::directory_iterator();
+       each.increment(error)) {
     std::error_code gone;
     Entry entry{each->last_write_time(gone), each->file_size(gone), each->path()};
     if (!gone && entry.path.extension() == kExtension) entries.push_back(std::move(entry));

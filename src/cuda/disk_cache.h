@@ -11,7 +11,8 @@ namespace wootz::cuda {
 /// recompile and nothing else, so no call here throws.
 class DiskCache {
  public:
-  DiskCache(std::filesystem::path folder, uintmax_t most_bytes) : folder_(std::move(folder)), most_bytes_(most_bytes) {}
+  DiskCache(std::filesystem::path folder, uintmax_t most_bytes)
+      : folder_(std::move(folder)), most_bytes_(most_bytes) {}
 
   /// `key` is everything that the contents depend on.
   std::optional<std::string> read(std::string_view key) const;

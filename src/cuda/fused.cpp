@@ -17,10 +17,16 @@ std::string strides_name(size_t strides) { return fmt::format("stride{}", stride
 class RowWriter {
  public:
   RowWriter(FusedKernel kernel, int64_t& workspace_bytes)
-      : kernel_(std::move(kernel)), geometry_(choose_rows(kernel_)), passes_(kernel_), work_(passes_.work(kernel_, geometry_.one_round)),
-        length_(element_count(kernel_.inner_shape())), out_(needs_wide_index(kernel_.shape, kernel_.strides)),
+      : kernel_(std::move(kernel)),
+        geometry_(choose_rows(kernel_)),
+        passes_(kernel_),
+        work_(passes_.work(kernel_, geometry_.one_round)),
+        length_(element_count(kernel_.inner_shape())),
+        out_(needs_wide_index(kernel_.shape, kernel_.strides)),
         runs_{kernel_, out_, geometry_.vector, length_ % geometry_.vector != 0},
-        workspace_bytes_(workspace_bytes), leader_(neighbouring_loads(kernel_, geometry_.vector)), in_array_(values_in_arrays()) {}
+        workspace_bytes_(workspace_bytes),
+        leader_(neighbouring_loads(kernel_, geometry_.vector)),
+        in_array_(values_in_arrays()) {}
 
   Launch write() && {
     declare_operands(kernel_, out_.fields);
@@ -35,12 +41,16 @@ class RowWriter {
     row_values(passes_.count);
     for (size_t i = 0; i < kernel_.stores.size(); ++i) {
       const Store& store = kernel_.stores[i];
-      if (passes_.store_pass[i] < 0) out_.line("if (live && lane == 0) out{}[row{}] = {};", i, store.access.strides, name(store.value));
+      if (passes_.store_pass[i] < 0)
+        out_.line("if (live && lane == 0) out{}[row{}] = {};", i, store.access.strides, name(store.value));
     }
     out_.line("}}");
 
-    const std::string entry = passes_.reductions == 0 ? "wootz_map" : passes_.splittable() ? "wootz_reduce" : "wootz_row";
-    const std::string headers = fmt::format("#include \"elementwise.cuh\"\n{}", passes_.reductions > 0 ? "#include \"reduce.cuh\"\n" : "");
+    const std::string entry = passes_.reductions == 0 ? "wootz_map"
+                              : passes_.splittable()  ? "wootz_reduce"
+                                                      : "wootz_row";
+    const std::string headers = fmt::format("#include \"elementwise.cuh\"\n{}",
+                                            passes_.reductions > 0 ? "#include \"reduce.cuh\"\n" : "");
     std::string source = out_.fields.source(headers, out_.text, entry, launch_bounds(geometry_.threads()));
     return {entry, std::move(source), std::move(out_.fields), geometry_.blocks(), geometry_.threads()};
   }
@@ -72,17 +82,20 @@ class RowWriter {
     if (leader_[value] < 0 && in_array_[value]) runs_.declare(value, geometry_.packs);
     if (leader_[value] != value) return;
     if (in_array_[value]) return out_.line("{} v{}[{}];", pack_type(value), value, geometry_.packs);
-    out_.line("const auto v{0} = *reinterpret_cast<const {1}*>(in{0} + row{2});", value, pack_type(value), each.access.strides);
+    out_.line("const auto v{0} = *reinterpret_cast<const {1}*>(in{0} + row{2});", value, pack_type(value),
+              each.access.strides);
   }
 
   void load(int value) {
     if (leader_[value] < 0) return runs_.load(value);
-    out_.line("if (left > 0) v{0}[k] = *reinterpret_cast<const {1}*>(in{0} + at{2});", value, pack_type(value), kernel_.code[value].access.strides);
+    out_.line("if (left > 0) v{0}[k] = *reinterpret_cast<const {1}*>(in{0} + at{2});", value,
+              pack_type(value), kernel_.code[value].access.strides);
   }
 
   std::string name(int value) const {
     if (const int leader = leader_[value]; leader >= 0) {
-      return fmt::format("v{}{}.of[{}]", leader, in_array_[value] ? "[k]" : "", kernel_.code[value].access.offset - kernel_.code[leader].access.offset);
+      return fmt::format("v{}{}.of[{}]", leader, in_array_[value] ? "[k]" : "",
+                         kernel_.code[value].access.offset - kernel_.code[leader].access.offset);
     }
     return in_array_[value] ? Runs::element(value) : fmt::format("v{}", value);
   }
@@ -91,13 +104,17 @@ class RowWriter {
   }
   /// A map is always written as if it were split, so that its source does not depend on its size.
   bool splits() const { return geometry_.splits > 1 || (passes_.reductions == 0 && geometry_.one_round); }
-  bool reduces_in(size_t value, int pass) const { return kernel_.code[value].kind == Kind::Reduce && passes_.known[value] == pass + 1; }
+  bool reduces_in(size_t value, int pass) const {
+    return kernel_.code[value].kind == Kind::Reduce && passes_.known[value] == pass + 1;
+  }
 
   void find_row() {
     const RowGeometry& g = geometry_;
     const int64_t rows = element_count(kernel_.outer_shape());
-    out_.line("const int lane = threadIdx.x {};", g.across ? fmt::format("/ {}", g.rows) : fmt::format("% {}", g.lanes));
-    out_.line("const int slot = threadIdx.x {};", g.across ? fmt::format("% {}", g.rows) : fmt::format("/ {}", g.lanes));
+    out_.line("const int lane = threadIdx.x {};",
+              g.across ? fmt::format("/ {}", g.rows) : fmt::format("% {}", g.lanes));
+    out_.line("const int slot = threadIdx.x {};",
+              g.across ? fmt::format("% {}", g.rows) : fmt::format("/ {}", g.lanes));
     // Blocks that run together should read memory that lies together.
     if (!splits()) {
       out_.line("const Index tile = blockIdx.x, split = 0;");
@@ -105,16 +122,19 @@ class RowWriter {
       out_.line("const Index tile = 0, split = blockIdx.x;");
     } else {
       out_.line("Index {} = blockIdx.x;", g.across ? "split" : "tile");
-      out_.line("const Index {} = {}.take_from({});", g.across ? "tile" : "split", out_.fields.divisor("blocks_together", g.across ? g.row_tiles : g.splits),
+      out_.line("const Index {} = {}.take_from({});", g.across ? "tile" : "split",
+                out_.fields.divisor("blocks_together", g.across ? g.row_tiles : g.splits),
                 g.across ? "split" : "tile");
     }
     out_.line("const bool live = tile * {} + slot < {};", g.rows, out_.index("rows", rows));
     out_.unravel(fmt::format("live ? tile * {} + slot : 0", g.rows), kernel_.shape, 0, kernel_.outer_rank);
     for (size_t i = 0; i < kernel_.strides.size(); ++i) {
-      out_.line("const Index row{} = {};", i, out_.offset(strides_name(i), kernel_.strides[i], 0, kernel_.outer_rank));
+      out_.line("const Index row{} = {};", i,
+                out_.offset(strides_name(i), kernel_.strides[i], 0, kernel_.outer_rank));
     }
     out_.line("const Index begin = split * {};", out_.index("split_length", g.split_length));
-    out_.line("const Index end = live ? op::minimum(begin + split_length, {}) : 0;", out_.index("length", length_));
+    out_.line("const Index end = live ? op::minimum(begin + split_length, {}) : 0;",
+              out_.index("length", length_));
   }
 
   /// The values of the whole row that become known before `pass`.
@@ -124,8 +144,9 @@ class RowWriter {
       if (!passes_.per_row[i] || passes_.known[i] != pass || leader_[i] >= 0) continue;
       const std::string value = each.kind == Kind::Apply    ? applied(kernel_, static_cast<int>(i), namer())
                                 : each.kind == Kind::Reduce ? fmt::format("total{}.result()", i)
-                                : each.kind == Kind::Scalar ? fmt::format("in{}", i)
-                                                            : fmt::format("in{}[row{}]", i, each.access.strides);
+                                : each.kind == Kind::Scalar
+                                    ? fmt::format("in{}", i)
+                                    : fmt::format("in{}[row{}]", i, each.access.strides);
       out_.line("const {} v{} = {};", type_name(each.dtype), i, value);
     }
   }
@@ -138,10 +159,12 @@ class RowWriter {
   /// Opens the loop over a thread's runs in one round.
   void each_run() {
     out_.unrolled("k", geometry_.packs);
-    out_.line("const Index position = first + k * {}, left = end - position;", geometry_.lanes * geometry_.vector);
+    out_.line("const Index position = first + k * {}, left = end - position;",
+              geometry_.lanes * geometry_.vector);
     out_.unravel("position", kernel_.shape, kernel_.outer_rank, kernel_.shape.size());
     for (size_t i = 0; i < kernel_.strides.size(); ++i) {
-      out_.line("const Index at{0} = row{0} + {1};", i, out_.offset(strides_name(i), kernel_.strides[i], kernel_.outer_rank, kernel_.shape.size()));
+      out_.line("const Index at{0} = row{0} + {1};", i,
+                out_.offset(strides_name(i), kernel_.strides[i], kernel_.outer_rank, kernel_.shape.size()));
     }
   }
 
@@ -156,11 +179,13 @@ class RowWriter {
       out_.line("const Index first = begin + lane * {};", geometry_.vector);
     } else {
       out_.line("#pragma unroll 1");
-      out_.line("for (Index first = begin + lane * {}; first < end; first += {}) {{", geometry_.vector, geometry_.round());
+      out_.line("for (Index first = begin + lane * {}; first < end; first += {}) {{", geometry_.vector,
+                geometry_.round());
     }
     for (int i = 0; i < size; ++i) {
       // Each round is summed by itself first, which keeps a long sum accurate.
-      if (reduces_in(i, pass) && kernel_.code[i].reducer == Reducer::Sum) out_.line("{} part{};", reducer_type(i), i);
+      if (reduces_in(i, pass) && kernel_.code[i].reducer == Reducer::Sum)
+        out_.line("{} part{};", reducer_type(i), i);
     }
     // All of a round's loads are in flight before the first is used, or anything is stored.
     each_run();
@@ -175,13 +200,14 @@ class RowWriter {
     for (int i = 0; i < size; ++i) {
       const Instruction& each = kernel_.code[i];
       if (work[i] && each.kind == Kind::Apply) {
-        out_.line("{}{} = {};", in_array_[i] ? "" : fmt::format("const {} ", type_name(each.dtype)), name(i), applied(kernel_, i, namer()));
+        out_.line("{}{} = {};", in_array_[i] ? "" : fmt::format("const {} ", type_name(each.dtype)), name(i),
+                  applied(kernel_, i, namer()));
       }
     }
     for (int i = 0; i < size; ++i) {
       if (!reduces_in(i, pass)) continue;
-      out_.line("{}{}{}.take({}, position + j);", runs_.ragged ? "if (j < left) " : "", kernel_.code[i].reducer == Reducer::Sum ? "part" : "total", i,
-                name(kernel_.code[i].args[0]));
+      out_.line("{}{}{}.take({}, position + j);", runs_.ragged ? "if (j < left) " : "",
+                kernel_.code[i].reducer == Reducer::Sum ? "part" : "total", i, name(kernel_.code[i].args[0]));
     }
     out_.line("}}");
     for (size_t i = 0; i < kernel_.stores.size(); ++i) {
@@ -189,7 +215,8 @@ class RowWriter {
     }
     out_.line("}}");
     for (int i = 0; i < size; ++i) {
-      if (reduces_in(i, pass) && kernel_.code[i].reducer == Reducer::Sum) out_.line("total{0}.join(part{0});", i);
+      if (reduces_in(i, pass) && kernel_.code[i].reducer == Reducer::Sum)
+        out_.line("total{0}.join(part{0});", i);
     }
     out_.line("}}");
   }
@@ -198,7 +225,8 @@ class RowWriter {
   void join(int pass) {
     // The largest total: a 64-bit value with a 64-bit position.
     constexpr int64_t kTotalBytes = 16;
-    const std::string team = fmt::format("Team<{}, {}, {}>{{lane, slot}}", geometry_.lanes, geometry_.rows, geometry_.across);
+    const std::string team =
+        fmt::format("Team<{}, {}, {}>{{lane, slot}}", geometry_.lanes, geometry_.rows, geometry_.across);
     std::vector<size_t> totals;
     for (size_t i = 0; i < kernel_.code.size(); ++i) {
       if (reduces_in(i, pass)) totals.push_back(i);
@@ -207,12 +235,15 @@ class RowWriter {
     if (geometry_.splits == 1 || totals.empty()) return;
     out_.index("splits", geometry_.splits);
     for (const size_t i : totals) {
-      out_.fields.pointer(fmt::format("parts{}", i), reducer_type(i), Fields::Late::Workspace, 0, workspace_bytes_);
+      out_.fields.pointer(fmt::format("parts{}", i), reducer_type(i), Fields::Late::Workspace, 0,
+                          workspace_bytes_);
       workspace_bytes_ += geometry_.blocks() * geometry_.rows * kTotalBytes;
       out_.line("{0}.leave(total{1}, parts{1} + tile * splits * {2}, split);", team, i, geometry_.rows);
     }
-    out_.line("if (!is_last_block({} + tile, splits)) return;", out_.fields.pointer("arrivals", "u32", Fields::Late::Counters));
-    for (const size_t i : totals) out_.line("{0}.collect(total{1}, parts{1} + tile * splits * {2}, splits);", team, i, geometry_.rows);
+    out_.line("if (!is_last_block({} + tile, splits)) return;",
+              out_.fields.pointer("arrivals", "u32", Fields::Late::Counters));
+    for (const size_t i : totals)
+      out_.line("{0}.collect(total{1}, parts{1} + tile * splits * {2}, splits);", team, i, geometry_.rows);
   }
 
   FusedKernel kernel_;
@@ -236,7 +267,8 @@ Launch write_transpose(const FusedKernel& kernel) {
   const size_t down = kernel.shape.size() - 2;
   const size_t along = down + 1;
   const int size = static_cast<int>(kernel.code.size());
-  const int side = kernel.code.size() <= kShortBody && std::min(kernel.shape[down], kernel.shape[along]) >= 64 ? 64 : 32;
+  const int side =
+      kernel.code.size() <= kShortBody && std::min(kernel.shape[down], kernel.shape[along]) >= 64 ? 64 : 32;
   const int rounds = side * side / kThreads;
   Shape tiles = kernel.shape;
   for (const size_t axis : {down, along}) tiles[axis] = ceil_div(tiles[axis], side);
@@ -250,10 +282,14 @@ Launch write_transpose(const FusedKernel& kernel) {
   const auto each_element = [&](bool turned) {
     out.unrolled("k", rounds);
     out.line("const int y = y0 + k * {};", kThreads / side);
-    out.line("const Index i{} = top + {}, i{} = side + {};", down, turned ? 'x' : 'y', along, turned ? 'y' : 'x');
-    out.line("const bool inside = i{} < {} && i{} < {};", down, out.index("height", kernel.shape[down]), along, out.index("width", kernel.shape[along]));
+    out.line("const Index i{} = top + {}, i{} = side + {};", down, turned ? 'x' : 'y', along,
+             turned ? 'y' : 'x');
+    out.line("const bool inside = i{} < {} && i{} < {};", down, out.index("height", kernel.shape[down]),
+             along, out.index("width", kernel.shape[along]));
   };
-  const auto at = [&](const Access& access) { return out.offset(strides_name(access.strides), kernel.strides_of(access), 0, kernel.shape.size()); };
+  const auto at = [&](const Access& access) {
+    return out.offset(strides_name(access.strides), kernel.strides_of(access), 0, kernel.shape.size());
+  };
 
   std::vector<bool> staged(size, false);
   int64_t shared_bytes = 0;
@@ -262,7 +298,8 @@ Launch write_transpose(const FusedKernel& kernel) {
     if (each.access.strides < 0) continue;
     const Strides& strides = kernel.strides_of(each.access);
     const int64_t bytes = int64_t{side} * (side + 1) * static_cast<int64_t>(size_of(each.dtype));
-    staged[i] = each.kind == Kind::Load && strides[down] == 1 && strides[along] != 0 && shared_bytes + bytes <= kSharedBytes;
+    staged[i] = each.kind == Kind::Load && strides[down] == 1 && strides[along] != 0 &&
+                shared_bytes + bytes <= kSharedBytes;
     shared_bytes += staged[i] ? bytes : 0;
     out.line("{} loaded{}[{}];", type_name(each.dtype), i, rounds);
     each_element(staged[i]);
@@ -287,10 +324,12 @@ Launch write_transpose(const FusedKernel& kernel) {
                                                           : fmt::format("loaded{}[k]", i);
     out.line("const {} v{} = {};", type_name(each.dtype), i, value);
   }
-  for (size_t i = 0; i < kernel.stores.size(); ++i) out.line("if (inside) out{}[{}] = v{};", i, at(kernel.stores[i].access), kernel.stores[i].value);
+  for (size_t i = 0; i < kernel.stores.size(); ++i)
+    out.line("if (inside) out{}[{}] = v{};", i, at(kernel.stores[i].access), kernel.stores[i].value);
   out.line("}}");
   out.line("}}");
-  std::string source = out.fields.source("#include \"elementwise.cuh\"\n", out.text, "wootz_transpose", launch_bounds(kThreads));
+  std::string source = out.fields.source("#include \"elementwise.cuh\"\n", out.text, "wootz_transpose",
+                                         launch_bounds(kThreads));
   return {"wootz_transpose", std::move(source), std::move(out.fields), element_count(tiles), kThreads};
 }
 
@@ -298,7 +337,8 @@ Launch write_transpose(const FusedKernel& kernel) {
 
 Launch fused_launch(const FusedKernel& kernel, int64_t& workspace_bytes) {
   FusedKernel arranged = kernel;
-  return arrange_transpose(arranged) ? write_transpose(arranged) : RowWriter(std::move(arranged), workspace_bytes).write();
+  return arrange_transpose(arranged) ? write_transpose(arranged)
+                                     : RowWriter(std::move(arranged), workspace_bytes).write();
 }
 
 Recipe make_recipe(const FusedKernel& kernel, const Target& /*target*/) {

@@ -11,7 +11,8 @@ int64_t widen_elements(GatherKernel& kernel) {
   Layout& source = kernel.source.layout;
   int64_t all_bits = source.offset | kernel.shape.back() | (source.strides.back() == 1 ? 0 : 1);
   for (size_t axis = 0; axis + 1 < kernel.shape.size(); ++axis) all_bits |= source.strides[axis];
-  for (const IndexOperand& each : kernel.indices) all_bits |= each.axis_stride | (each.indices.layout.strides.back() == 0 ? 0 : 1);
+  for (const IndexOperand& each : kernel.indices)
+    all_bits |= each.axis_stride | (each.indices.layout.strides.back() == 0 ? 0 : 1);
   int64_t run = kBufferAlignment / item;
   while (all_bits % run != 0) run /= 2;
   source.offset /= run;
@@ -35,10 +36,13 @@ Recipe make_recipe(const GatherKernel& original, const Target& /*target*/) {
   bool wide = false;
   for (const IndexOperand& each : kernel.indices) {
     all.push_back(each.indices.layout.strides);
-    wide = wide || needs_wide_index({each.axis_size}, std::array{Strides{each.axis_stride * static_cast<int64_t>(kernel.indices.size())}});
+    wide = wide || needs_wide_index(
+                       {each.axis_size},
+                       std::array{Strides{each.axis_stride * static_cast<int64_t>(kernel.indices.size())}});
   }
   Writer out(wide || needs_wide_index(kernel.shape, all));
-  out.fields.pointer("source", word, Fields::Late::Buffer, kernel.source.buffer, kernel.source.layout.offset * word_bytes);
+  out.fields.pointer("source", word, Fields::Late::Buffer, kernel.source.buffer,
+                     kernel.source.layout.offset * word_bytes);
   out.fields.pointer("out", word, Fields::Late::Buffer, kernel.out);
   out.fields.pointer("fault", "Fault", Fields::Late::Fault);
   const auto each_word = [&] {
@@ -49,12 +53,15 @@ Recipe make_recipe(const GatherKernel& original, const Target& /*target*/) {
   out.line("void run() const {{");
   out.line("Index at[{}];", kWords);
   each_word();
-  out.unravel(fmt::format("position < {} ? position : 0", out.index("count", element_count(kernel.shape))), kernel.shape, 0, rank);
+  out.unravel(fmt::format("position < {} ? position : 0", out.index("count", element_count(kernel.shape))),
+              kernel.shape, 0, rank);
   out.line("at[k] = {};", out.offset("source", all[0], 0, rank));
   for (size_t i = 0; i < kernel.indices.size(); ++i) {
     const auto& [indices, size, stride] = kernel.indices[i];
-    const std::string name = out.fields.buffer(fmt::format("indices{}", i), indices.dtype, indices.buffer, indices.layout.offset);
-    out.line("at[k] += checked({}[{}], {}, fault) * {};", name, out.offset(name, indices.layout.strides, 0, rank), out.index(name + "_size", size),
+    const std::string name =
+        out.fields.buffer(fmt::format("indices{}", i), indices.dtype, indices.buffer, indices.layout.offset);
+    out.line("at[k] += checked({}[{}], {}, fault) * {};", name,
+             out.offset(name, indices.layout.strides, 0, rank), out.index(name + "_size", size),
              out.index(name + "_step", stride));
   }
   out.line("}}");
@@ -66,8 +73,10 @@ Recipe make_recipe(const GatherKernel& original, const Target& /*target*/) {
   out.line("if (position < count) out[position] = words[k];");
   out.line("}}");
   out.line("}}");
-  std::string source = out.fields.source("#include \"types.cuh\"\n", out.text, "wootz_gather", launch_bounds(kThreads));
-  return {.launches = {{"wootz_gather", std::move(source), std::move(out.fields), ceil_div(element_count(kernel.shape), int64_t{kThreads} * kWords), kThreads}},
+  std::string source =
+      out.fields.source("#include \"types.cuh\"\n", out.text, "wootz_gather", launch_bounds(kThreads));
+  return {.launches = {{"wootz_gather", std::move(source), std::move(out.fields),
+                        ceil_div(element_count(kernel.shape), int64_t{kThreads} * kWords), kThreads}},
           .checks = "take"};
 }
 

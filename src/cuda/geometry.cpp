@@ -14,14 +14,14 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-
-
 #define kBlock tune("T_BLOCK", 256)
 constexpr int kLargestBlock = 1024;
 // Enough blocks to fill the largest GPU several times over, so that the last wave costs little.
 #define kEnoughBlocks int64_t(tune("T_ENOUGH", 2048))
 
-int power_of_two(int64_t at_least, int most) { return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::min<int64_t>(at_least, most)))); }
+int power_of_two(int64_t at_least, int most) {
+  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::min<int64_t>(at_least, most))));
+}
 
 /// The load that moves along rows and reads the most; null if there is none.
 const Strides* main_strides(const FusedKernel& kernel) {
@@ -29,7 +29,8 @@ const Strides* main_strides(const FusedKernel& kernel) {
   for (const Instruction& each : kernel.code) {
     if (each.kind != Kind::Load || !kernel.varies_in_row(each.access)) continue;
     const Strides& strides = kernel.strides_of(each.access);
-    if (best == nullptr || distinct_elements(kernel.shape, strides) > distinct_elements(kernel.shape, *best)) best = &strides;
+    if (best == nullptr || distinct_elements(kernel.shape, strides) > distinct_elements(kernel.shape, *best))
+      best = &strides;
   }
   return best;
 }
@@ -43,7 +44,8 @@ int elements_per_thread(const FusedKernel& kernel, int most) {
   for (size_t i = 0; i < kernel.code.size(); ++i) {
     if (!passes.per_row[i]) work += kernel.code[i].kind == Kind::Apply ? info(kernel.code[i].op).cost : 4;
   }
-  return static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(kMostUnrolledWork / work, 1, most))));
+  return static_cast<int>(
+      std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(kMostUnrolledWork / work, 1, most))));
 }
 
 RowGeometry for_map(const FusedKernel& kernel, int64_t rows, int64_t length) {
@@ -53,18 +55,22 @@ RowGeometry for_map(const FusedKernel& kernel, int64_t rows, int64_t length) {
   RowGeometry geometry{.one_round = true};
   if (rows * length > kSmall && kernel.code.size() <= kLongBody) {
     geometry.vector = vector_width(kernel, std::max(elements_per_thread(kernel, 16), 2));
-    geometry.packs = geometry.vector == 1 ? std::max(elements_per_thread(kernel, tune("T_SCALAR", 8)), 4) : tune("T_PACKS", 1);
+    geometry.packs = geometry.vector == 1 ? std::max(elements_per_thread(kernel, tune("T_SCALAR", 8)), 4)
+                                          : tune("T_PACKS", 1);
     geometry.packs = power_of_two(ceil_div(length, geometry.vector), geometry.packs);
   }
   // Rows that are neighbours share a block, and so a stencil's loads share its cache.
-  geometry.lanes = rows == 1 ? kBlock : power_of_two(ceil_div(length, geometry.round()), geometry.vector == 1 ? tune("T_MAPLANES", 64) : kBlock);
+  geometry.lanes = rows == 1 ? kBlock
+                             : power_of_two(ceil_div(length, geometry.round()),
+                                            geometry.vector == 1 ? tune("T_MAPLANES", 64) : kBlock);
   geometry.rows = kBlock / geometry.lanes;
   return geometry;
 }
 
 RowGeometry across_rows(const FusedKernel& kernel, int64_t rows, int64_t length) {
   constexpr int64_t kShortRow = 16, kManyRows = 1 << 16, kLongRow = 1024;
-  RowGeometry geometry{.packs = power_of_two(length, elements_per_thread(kernel, tune("T_COLPACKS", 16))), .across = true};
+  RowGeometry geometry{.packs = power_of_two(length, elements_per_thread(kernel, tune("T_COLPACKS", 16))),
+                       .across = true};
   const bool thread_per_row = length <= kShortRow || (rows >= kManyRows && length <= kLongRow);
   geometry.rows = thread_per_row ? kBlock : power_of_two(rows, tune("T_COLROWS", 64));
   geometry.lanes = kBlock / geometry.rows;
@@ -74,10 +80,12 @@ RowGeometry across_rows(const FusedKernel& kernel, int64_t rows, int64_t length)
 RowGeometry along_rows(const FusedKernel& kernel, int64_t length, bool one_pass) {
   RowGeometry geometry{.vector = vector_width(kernel, 8)};
   const int elements = elements_per_thread(kernel, one_pass ? tune("T_RED", 32) : tune("T_ROW", 4));
-  geometry.packs = power_of_two(ceil_div(length, geometry.vector), std::clamp(elements / geometry.vector, 1, 8));
+  geometry.packs =
+      power_of_two(ceil_div(length, geometry.vector), std::clamp(elements / geometry.vector, 1, 8));
   geometry.lanes = power_of_two(ceil_div(length, geometry.round()), one_pass ? kBlock : kLargestBlock);
   // A row that is swept again stays in registers if 16 elements for each thread can hold it.
-  if (!one_pass && length > geometry.round() && length <= int64_t{16} * kLargestBlock) geometry.packs = std::max(16 / geometry.vector, 1);
+  if (!one_pass && length > geometry.round() && length <= int64_t{16} * kLargestBlock)
+    geometry.packs = std::max(16 / geometry.vector, 1);
   geometry.rows = std::max(kBlock / geometry.lanes, 1);
   return geometry;
 }
@@ -128,14 +136,17 @@ std::vector<int> neighbouring_loads(const FusedKernel& kernel, int vector) {
     const Instruction& load = kernel.code[first];
     const int64_t width = kBufferAlignment / static_cast<int64_t>(size_of(load.dtype));
     if (load.kind != Kind::Load || load.access.offset % width != 0 ||
-        std::ranges::any_of(kernel.strides_of(load.access), [&](int64_t stride) { return stride % width != 0; })) {
+        std::ranges::any_of(kernel.strides_of(load.access),
+                            [&](int64_t stride) { return stride % width != 0; })) {
       continue;
     }
     std::vector<int> pack(width, -1);
     for (int i = 0; i < size; ++i) {
       const Access& other = kernel.code[i].access;
       const int64_t place = other.offset - load.access.offset;
-      if (kernel.code[i].kind == Kind::Load && other.buffer == load.access.buffer && other.strides == load.access.strides && place >= 0 && place < width && pack[place] < 0) pack[place] = i;
+      if (kernel.code[i].kind == Kind::Load && other.buffer == load.access.buffer &&
+          other.strides == load.access.strides && place >= 0 && place < width && pack[place] < 0)
+        pack[place] = i;
     }
     if (pack[0] != first || std::ranges::find(pack, -1) != pack.end()) continue;
     for (const int each : pack) leader[each] = first;
@@ -152,13 +163,18 @@ RowGeometry choose_rows(FusedKernel& kernel) {
   const bool one_pass = Passes(kernel).splittable();
 
   bool across = false;
-  if (const Strides* strides = main_strides(kernel); !map && strides != nullptr && std::abs(strides->back()) != 1) {
-    const size_t adjacent = std::find(strides->begin(), strides->begin() + kernel.outer_rank, 1) - strides->begin();
+  if (const Strides* strides = main_strides(kernel);
+      !map && strides != nullptr && std::abs(strides->back()) != 1) {
+    const size_t adjacent =
+        std::find(strides->begin(), strides->begin() + kernel.outer_rank, 1) - strides->begin();
     // If every row reads the same scattered elements, a warp across rows reads each just once.
-    across = adjacent < kernel.outer_rank || (rows > 1 && distinct_elements(kernel.shape, *strides) <= length);
+    across =
+        adjacent < kernel.outer_rank || (rows > 1 && distinct_elements(kernel.shape, *strides) <= length);
     if (adjacent < kernel.outer_rank) kernel.move_axis(adjacent, kernel.outer_rank - 1);
   }
-  RowGeometry geometry = map ? for_map(kernel, rows, length) : across ? across_rows(kernel, rows, length) : along_rows(kernel, length, one_pass);
+  RowGeometry geometry = map      ? for_map(kernel, rows, length)
+                         : across ? across_rows(kernel, rows, length)
+                                  : along_rows(kernel, length, one_pass);
   geometry.row_tiles = ceil_div(rows, geometry.rows);
 
   const int64_t rounds = ceil_div(length, geometry.round());
@@ -183,7 +199,8 @@ bool arrange_transpose(FusedKernel& kernel) {
     if (each.kind != Kind::Load) continue;
     const Strides& strides = kernel.strides_of(each.access);
     const size_t adjacent = std::ranges::find(strides, 1) - strides.begin();
-    if (std::abs(strides.back()) > 1 && adjacent < strides.size() && kernel.shape[adjacent] >= kShortestSide) {
+    if (std::abs(strides.back()) > 1 && adjacent < strides.size() &&
+        kernel.shape[adjacent] >= kShortestSide) {
       kernel.move_axis(adjacent, kernel.shape.size() - 2);
       return true;
     }

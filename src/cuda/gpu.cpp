@@ -21,7 +21,8 @@ class Gpu::Event final : public IndexCheck {
   ~Event() override {
     if (forked) return;
     const std::scoped_lock guard(gpu_.spares_lock_);
-    parts_.fault != nullptr ? gpu_.spare_checks_.push_back(parts_) : gpu_.spare_events_.push_back(parts_.event);
+    parts_.fault != nullptr ? gpu_.spare_checks_.push_back(parts_)
+                            : gpu_.spare_events_.push_back(parts_.event);
   }
 
   Fault* fault() const override { return parts_.fault; }
@@ -62,12 +63,16 @@ Gpu::Gpu() {
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
   int version = 0;
   check(cu.cuDriverGetVersion(&version), "tell its version");
-  if (version < kOldestCuda) fail("the GPU needs NVIDIA's driver 580 or later, for CUDA 13; this one is for CUDA {}", version / 1000);
+  if (version < kOldestCuda)
+    fail("the GPU needs NVIDIA's driver 580 or later, for CUDA 13; this one is for CUDA {}", version / 1000);
   check(cu.cuDeviceGet(&device, 0), "open the GPU");
-  capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  if (capability < 80) fail("the GPU must be of architecture sm_80 (Ampere) or later; this one is sm_{}", capability);
+  capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+               attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  if (capability < 80)
+    fail("the GPU must be of architecture sm_80 (Ampere) or later; this one is sm_{}", capability);
   nvrtc();
-  target = {fmt::format("sm_{}{}", capability, capability == 90 ? "a" : ""), attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+  target = {fmt::format("sm_{}{}", capability, capability == 90 ? "a" : ""),
+            attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
 
   check(cu.cuDevicePrimaryCtxRetain(&context_, device), "make a context");
   check(cu.cuCtxSetCurrent(context_), "use its context");
@@ -81,7 +86,9 @@ Gpu& Gpu::current() {
   // Never destroyed: the driver may be gone by the time that static objects are.
   static auto* const gpu = new Gpu;
   if (forked) {
-    fail<std::runtime_error>("CUDA does not work in a child forked after the GPU was started: use the CPU there, or the 'spawn' start method");
+    fail<std::runtime_error>(
+        "CUDA does not work in a child forked after the GPU was started: use the CPU there, or the 'spawn' "
+        "start method");
   }
   driver().cuCtxSetCurrent(gpu->context_);
   return *gpu;
@@ -100,11 +107,15 @@ Gpu::Spare Gpu::take(bool with_fault) {
   const std::scoped_lock guard(spares_lock_);
   Spare spare{};
   if (with_fault) {
-    const auto idle = [](const Spare& each) { return each.event == nullptr || driver().cuEventQuery(each.event) == CUDA_SUCCESS; };
+    const auto idle = [](const Spare& each) {
+      return each.event == nullptr || driver().cuEventQuery(each.event) == CUDA_SUCCESS;
+    };
     if (spare_checks_.empty() || !idle(spare_checks_.front())) {
       void* block = nullptr;
-      check(driver().cuMemHostAlloc(&block, kFaultsAtOnce * sizeof(Fault), CU_MEMHOSTALLOC_DEVICEMAP), "pin host memory");
-      for (size_t i = 0; i < kFaultsAtOnce; ++i) spare_checks_.push_front({nullptr, static_cast<Fault*>(block) + i});
+      check(driver().cuMemHostAlloc(&block, kFaultsAtOnce * sizeof(Fault), CU_MEMHOSTALLOC_DEVICEMAP),
+            "pin host memory");
+      for (size_t i = 0; i < kFaultsAtOnce; ++i)
+        spare_checks_.push_front({nullptr, static_cast<Fault*>(block) + i});
     }
     spare = spare_checks_.front();
     spare_checks_.pop_front();
@@ -113,11 +124,14 @@ Gpu::Spare Gpu::take(bool with_fault) {
     spare.event = spare_events_.back();
     spare_events_.pop_back();
   }
-  if (spare.event == nullptr) check(driver().cuEventCreate(&spare.event, CU_EVENT_DISABLE_TIMING), "make an event");
+  if (spare.event == nullptr)
+    check(driver().cuEventCreate(&spare.event, CU_EVENT_DISABLE_TIMING), "make an event");
   return spare;
 }
 
 std::shared_ptr<Marker> Gpu::new_marker() { return std::make_shared<Event>(*this, take(false), ""); }
-std::shared_ptr<IndexCheck> Gpu::new_check(std::string_view op) { return std::make_shared<Event>(*this, take(true), op); }
+std::shared_ptr<IndexCheck> Gpu::new_check(std::string_view op) {
+  return std::make_shared<Event>(*this, take(true), op);
+}
 
 }  // namespace wootz::cuda

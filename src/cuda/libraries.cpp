@@ -10,7 +10,8 @@ namespace {
 /// The library's run path has the folders of NVIDIA's wheels and of the toolkit.
 class Library {
  public:
-  Library(const char* file, std::string_view remedy) : handle_(dlopen(file, RTLD_LAZY)), file_(file), remedy_(remedy) {
+  Library(const char* file, std::string_view remedy)
+      : handle_(dlopen(file, RTLD_LAZY)), file_(file), remedy_(remedy) {
     if (handle_ == nullptr) fail("the GPU needs {}, which was not found: {}", file, remedy);
   }
 
@@ -38,13 +39,15 @@ const Driver& driver() {
 }
 
 const Nvrtc& nvrtc() {
-  static const Library library("libnvrtc.so.13", "run `pip install 'nvidia-cuda-nvrtc==13.*'`, or install CUDA 13");
+  static const Library library("libnvrtc.so.13",
+                               "run `pip install 'nvidia-cuda-nvrtc==13.*'`, or install CUDA 13");
   static const Nvrtc functions{WOOTZ_NVRTC_FUNCTIONS(WOOTZ_FIND)};
   return functions;
 }
 
 const Cublas& cublas() {
-  static const Library library("libcublasLt.so.13", "run `pip install 'nvidia-cublas==13.*'`, or install CUDA 13");
+  static const Library library("libcublasLt.so.13",
+                               "run `pip install 'nvidia-cublas==13.*'`, or install CUDA 13");
   static const Cublas functions{WOOTZ_CUBLAS_FUNCTIONS(WOOTZ_FIND)};
   return functions;
 }
@@ -57,11 +60,13 @@ void check(CUresult status, std::string_view action) {
 }
 
 void check(nvrtcResult status, std::string_view action) {
-  if (status != NVRTC_SUCCESS) fail<std::runtime_error>("NVRTC could not {}: {}", action, nvrtc().nvrtcGetErrorString(status));
+  if (status != NVRTC_SUCCESS)
+    fail<std::runtime_error>("NVRTC could not {}: {}", action, nvrtc().nvrtcGetErrorString(status));
 }
 
 void check(cublasStatus_t status, std::string_view action) {
-  if (status != CUBLAS_STATUS_SUCCESS) fail<std::runtime_error>("cuBLAS could not {}: {}", action, cublas().cublasLtGetStatusString(status));
+  if (status != CUBLAS_STATUS_SUCCESS)
+    fail<std::runtime_error>("cuBLAS could not {}: {}", action, cublas().cublasLtGetStatusString(status));
 }
 
 }  // namespace wootz::cuda

@@ -9,11 +9,13 @@
 namespace wootz::cuda {
 
 std::string_view type_name(Dtype dtype) {
-  constexpr std::string_view kNames[kDtypeCount] = {"bool", "u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "f16", "f32", "f64", "bf16", "c64"};
+  constexpr std::string_view kNames[kDtypeCount] = {"bool", "u8",  "u16", "u32", "u64", "i8",   "i16",
+                                                    "i32",  "i64", "f16", "f32", "f64", "bf16", "c64"};
   return kNames[static_cast<int>(dtype)];
 }
 
-size_t Fields::add(std::string_view name, std::string_view type, const void* value, size_t size, size_t alignment) {
+size_t Fields::add(std::string_view name, std::string_view type, const void* value, size_t size,
+                   size_t alignment) {
   const size_t at = (bytes_.size() + alignment - 1) / alignment * alignment;
   bytes_.resize(at + size);
   if (value != nullptr) std::memcpy(&bytes_[at], value, size);
@@ -38,17 +40,20 @@ std::string Fields::divisor(std::string_view name, int64_t value) {
   return std::string(name);
 }
 
-std::string Fields::pointer(std::string_view name, std::string_view type, Late source, int number, int64_t byte_offset) {
+std::string Fields::pointer(std::string_view name, std::string_view type, Late source, int number,
+                            int64_t byte_offset) {
   patches_.push_back({add(name, fmt::format("{}*", type), nullptr, 8, 8), 8, source, number, byte_offset});
   return std::string(name);
 }
 
 std::string Fields::buffer(std::string_view name, Dtype dtype, int number, int64_t offset) {
-  return pointer(name, type_name(dtype), number == kWorkspaceBuffer ? Late::Workspace : Late::Buffer, number, offset * static_cast<int64_t>(size_of(dtype)));
+  return pointer(name, type_name(dtype), number == kWorkspaceBuffer ? Late::Workspace : Late::Buffer, number,
+                 offset * static_cast<int64_t>(size_of(dtype)));
 }
 
 std::string Fields::scalar(std::string_view name, Dtype dtype, int number) {
-  patches_.push_back({add(name, type_name(dtype), nullptr, size_of(dtype), size_of(dtype)), size_of(dtype), Late::Scalar, number, 0});
+  patches_.push_back({add(name, type_name(dtype), nullptr, size_of(dtype), size_of(dtype)), size_of(dtype),
+                      Late::Scalar, number, 0});
   return std::string(name);
 }
 
@@ -58,7 +63,8 @@ std::string Fields::computed(std::string_view name, std::string_view type, size_
   return std::string(name);
 }
 
-std::string Fields::source(std::string_view headers, std::string_view members, std::string_view name, std::string_view attributes) const {
+std::string Fields::source(std::string_view headers, std::string_view members, std::string_view name,
+                           std::string_view attributes) const {
   return fmt::format(
       "using Index = {};\n{}\nstruct Kernel {{\n{}\n{}}};\n\n"
       "extern \"C\" __global__ void {} {}(const __grid_constant__ Kernel kernel) {{\n"

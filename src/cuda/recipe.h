@@ -22,7 +22,8 @@ class Fields {
   // Each adds a field, and returns its name.
   std::string index(std::string_view name, int64_t value);
   std::string divisor(std::string_view name, int64_t value);
-  std::string pointer(std::string_view name, std::string_view type, Late source, int number = 0, int64_t byte_offset = 0);
+  std::string pointer(std::string_view name, std::string_view type, Late source, int number = 0,
+                      int64_t byte_offset = 0);
   std::string buffer(std::string_view name, Dtype dtype, int number, int64_t offset);
   std::string scalar(std::string_view name, Dtype dtype, int number);
   /// Bytes that `fill` writes at each launch.
@@ -31,7 +32,8 @@ class Fields {
 
   /// The whole source: `headers`, a struct `Kernel` of these fields and `members`, and the entry
   /// point `name`, which calls its `run`.
-  std::string source(std::string_view headers, std::string_view members, std::string_view name, std::string_view attributes) const;
+  std::string source(std::string_view headers, std::string_view members, std::string_view name,
+                     std::string_view attributes) const;
 
   size_t size() const { return (bytes_.size() + alignment_ - 1) / alignment_ * alignment_; }
   /// Writes `size()` bytes.

@@ -23,7 +23,9 @@ bool Writer::is_new(const std::string& name) {
   return true;
 }
 
-std::string Writer::index(const std::string& name, int64_t value) { return is_new(name) ? fields.index(name, value) : name; }
+std::string Writer::index(const std::string& name, int64_t value) {
+  return is_new(name) ? fields.index(name, value) : name;
+}
 
 void Writer::unravel(std::string_view position, const Shape& shape, size_t first, size_t last) {
   if (first == last) return;
@@ -40,7 +42,8 @@ std::string Writer::offset(std::string_view name, const Strides& strides, size_t
   for (size_t axis = first; axis < last; ++axis) {
     if (strides[axis] == 0) continue;
     sum += fmt::format("{}i{}", sum.empty() ? "" : " + ", axis);
-    if (axis + 1 < strides.size() || strides[axis] != 1) sum += " * " + index(fmt::format("{}_{}", name, axis), strides[axis]);
+    if (axis + 1 < strides.size() || strides[axis] != 1)
+      sum += " * " + index(fmt::format("{}_{}", name, axis), strides[axis]);
   }
   return sum.empty() ? "0" : sum;
 }
@@ -51,10 +54,14 @@ std::string applied(const FusedKernel& kernel, int value, const ValueName& name_
   if (instruction.op == Op::Where) return fmt::format("{} ? {} : {}", name_of(a), name_of(b), name_of(c));
   // Conversions that change nothing are left out, since each costs time to compile.
   const Dtype from = kernel.code[a].dtype;
-  const auto operand = [&](int arg) { return size_of(from) < 4 ? fmt::format("widen({})", name_of(arg)) : name_of(arg); };
+  const auto operand = [&](int arg) {
+    return size_of(from) < 4 ? fmt::format("widen({})", name_of(arg)) : name_of(arg);
+  };
   std::string result = operand(a);
-  if (instruction.op != Op::Cast) result = fmt::format("op::{}({}{})", info(instruction.op).name, result, b < 0 ? "" : ", " + operand(b));
-  const bool converts = size_of(instruction.dtype) < 4 || (instruction.op == Op::Cast && from != instruction.dtype);
+  if (instruction.op != Op::Cast)
+    result = fmt::format("op::{}({}{})", info(instruction.op).name, result, b < 0 ? "" : ", " + operand(b));
+  const bool converts =
+      size_of(instruction.dtype) < 4 || (instruction.op == Op::Cast && from != instruction.dtype);
   return converts ? fmt::format("to<{}>({})", type_name(instruction.dtype), result) : result;
 }
 
@@ -65,17 +72,23 @@ void declare_operands(const FusedKernel& kernel, Fields& fields) {
     if (each.kind == Kind::Load) fields.buffer(name, each.dtype, each.access.buffer, each.access.offset);
     if (each.kind == Kind::Scalar) fields.scalar(name, each.dtype, each.scalar);
     if (each.kind == Kind::Index) {
-      const auto start = [offset = each.access.offset](char* to, const Arguments&) { *reinterpret_cast<int64_t*>(to) = offset; };
-      fields.computed(name, fmt::format("Counter<{}>", type_name(each.dtype)), sizeof(int64_t), sizeof(int64_t), start);
+      const auto start = [offset = each.access.offset](char* to, const Arguments&) {
+        *reinterpret_cast<int64_t*>(to) = offset;
+      };
+      fields.computed(name, fmt::format("Counter<{}>", type_name(each.dtype)), sizeof(int64_t),
+                      sizeof(int64_t), start);
     }
   }
   for (size_t i = 0; i < kernel.stores.size(); ++i) {
     const Store& store = kernel.stores[i];
-    fields.buffer(fmt::format("out{}", i), kernel.code[store.value].dtype, store.access.buffer, store.access.offset);
+    fields.buffer(fmt::format("out{}", i), kernel.code[store.value].dtype, store.access.buffer,
+                  store.access.offset);
   }
 }
 
-void Runs::declare(int value, int packs) const { out.line("Pack<{}, {}> v{}[{}];", type_name(kernel.code[value].dtype), vector, value, packs); }
+void Runs::declare(int value, int packs) const {
+  out.line("Pack<{}, {}> v{}[{}];", type_name(kernel.code[value].dtype), vector, value, packs);
+}
 
 void Runs::load(int value) const {
   const Instruction& each = kernel.code[value];

@@ -44,7 +44,8 @@ class Writer {
 };
 
 inline std::string launch_bounds(int threads, int blocks_at_once = 0) {
-  return fmt::format("__launch_bounds__({}{})", threads, blocks_at_once > 0 ? fmt::format(", {}", blocks_at_once) : "");
+  return fmt::format("__launch_bounds__({}{})", threads,
+                     blocks_at_once > 0 ? fmt::format(", {}", blocks_at_once) : "");
 }
 
 /// Names a value of a fused kernel where it is used.

@@ -39,7 +39,8 @@ void Node::commit(Storage value) {
   inputs.clear();
 }
 
-array make_array(Primitive primitive, Dtype dtype, Shape shape, Stream stream, std::span<Node* const> inputs) {
+array make_array(Primitive primitive, Dtype dtype, Shape shape, Stream stream,
+                 std::span<Node* const> inputs) {
   if (element_count(shape) == 0) {
     Storage nothing{std::make_shared<Buffer>(), {row_major_strides(shape)}};
     return make_evaluated(std::move(nothing), dtype, std::move(shape), stream);
@@ -78,7 +79,8 @@ int64_t array::size() const { return node_->size; }
 
 int64_t array::shape(int axis) const {
   if (axis < -ndim() || axis >= ndim()) {
-    fail<std::out_of_range>("shape: axis {} is out of range for an array of shape {}", axis, to_string(shape()));
+    fail<std::out_of_range>("shape: axis {} is out of range for an array of shape {}", axis,
+                            to_string(shape()));
   }
   return shape()[axis < 0 ? axis + ndim() : axis];
 }

@@ -29,8 +29,8 @@ struct OpInfo {
 inline constexpr OpInfo kOps[] = {
 #define WOOTZ_OP(Name, name, arity, rule, cost, summary) {#name, arity, DtypeRule::rule, cost},
 #include "wootz/elementwise.def"
-    {"astype", 1, DtypeRule::Special, 1}, {"where", 3, DtypeRule::Special, 1},
-    {"real", 1, DtypeRule::Special, 1},   {"imag", 1, DtypeRule::Special, 1},
+    {"astype", 1, DtypeRule::Special, 1},  {"where", 3, DtypeRule::Special, 1},
+    {"real", 1, DtypeRule::Special, 1},    {"imag", 1, DtypeRule::Special, 1},
     {"complex", 2, DtypeRule::Special, 1},
 };
 

@@ -88,7 +88,8 @@ Passes::Passes(const FusedKernel& kernel) : per_row(kernel.code.size(), true), k
 std::vector<int> Passes::results_of(const FusedKernel& kernel, int pass) const {
   std::vector<int> results;
   for (size_t i = 0; i < kernel.code.size(); ++i) {
-    if (kernel.code[i].kind == Kind::Reduce && known[i] == pass + 1) results.push_back(kernel.code[i].args[0]);
+    if (kernel.code[i].kind == Kind::Reduce && known[i] == pass + 1)
+      results.push_back(kernel.code[i].args[0]);
   }
   for (size_t i = 0; i < kernel.stores.size(); ++i) {
     if (store_pass[i] == pass) results.push_back(kernel.stores[i].value);

@@ -17,7 +17,8 @@ SmallVector<Strides*> MatmulKernel::operand_strides() {
 
 FusedKernel storing_epilogue(const Shape& shape, Dtype dtype, Access to) {
   to.strides = 0;
-  return {shape, shape.size(), {row_major_strides(shape)}, {{.kind = Kind::Product, .dtype = dtype}}, {{0, to}}};
+  return {
+      shape, shape.size(), {row_major_strides(shape)}, {{.kind = Kind::Product, .dtype = dtype}}, {{0, to}}};
 }
 
 FusedKernel with_product_from(FusedKernel epilogue, std::span<const Instruction> prologue) {
@@ -29,7 +30,8 @@ FusedKernel with_product_from(FusedKernel epilogue, std::span<const Instruction>
   std::vector<Instruction> code(prologue.begin(), prologue.end());
   for (Instruction each : epilogue.code) {
     for (int& arg : each.args) arg = arg < 0 ? arg : moved(arg);
-    if (each.kind == Kind::Product) each = {.kind = Kind::Apply, .dtype = each.dtype, .op = Op::Cast, .args = {added - 1, -1, -1}};
+    if (each.kind == Kind::Product)
+      each = {.kind = Kind::Apply, .dtype = each.dtype, .op = Op::Cast, .args = {added - 1, -1, -1}};
     code.push_back(each);
   }
   for (Store& store : epilogue.stores) store.value = moved(store.value);

@@ -50,13 +50,15 @@ class Pair {
   }
   Pair expm1() const {
     const array half = sin(times(im, number(0.5)), s);
-    return {subtract(times(wootz::expm1(re, s), cos(im, s)), times(number(2), times(half, half)), s), exp().im, s};
+    return {subtract(times(wootz::expm1(re, s), cos(im, s)), times(number(2), times(half, half)), s),
+            exp().im, s};
   }
   Pair log() const { return {wootz::log(magnitude(), s), arctan2(im, re, s), s}; }
   Pair log1p() const {
     const array grown = add(times(re, add(re, number(2), s)), times(im, im), s);
     const Pair plain = (*this + 1).log();
-    return {where(less(norm(), number(0.25), s), times(number(0.5), wootz::log1p(grown, s)), plain.re, s), plain.im, s};
+    return {where(less(norm(), number(0.25), s), times(number(0.5), wootz::log1p(grown, s)), plain.re, s),
+            plain.im, s};
   }
   Pair sqrt() const {
     const array larger = wootz::sqrt(times(add(magnitude(), abs(re, s), s), number(0.5)), s);
@@ -67,8 +69,12 @@ class Pair {
     const array below = logical_or(less(im, number(0), s), less(reciprocal(im, s), number(0), s), s);
     return {where(left, smaller, larger, s), where(below, negative(height, s), height, s), s};
   }
-  Pair sinh() const { return {times(wootz::sinh(re, s), cos(im, s)), unless_real(times(wootz::cosh(re, s), sin(im, s))), s}; }
-  Pair cosh() const { return {times(wootz::cosh(re, s), cos(im, s)), unless_real(times(wootz::sinh(re, s), sin(im, s))), s}; }
+  Pair sinh() const {
+    return {times(wootz::sinh(re, s), cos(im, s)), unless_real(times(wootz::cosh(re, s), sin(im, s))), s};
+  }
+  Pair cosh() const {
+    return {times(wootz::cosh(re, s), cos(im, s)), unless_real(times(wootz::sinh(re, s), sin(im, s))), s};
+  }
   Pair tanh() const {
     // Beyond this the real part is 1 to every digit, and the squares would overflow.
     const Pair near(clip(re, number(-100), number(100), s), im, s);
@@ -78,7 +84,8 @@ class Pair {
   Pair arcsin() const {
     const Pair u = (-*this + 1).sqrt();
     const Pair v = (*this + 1).sqrt();
-    return {arctan2(re, (u * v).re, s), wootz::arcsinh(subtract(times(u.re, v.im), times(u.im, v.re), s), s), s};
+    return {arctan2(re, (u * v).re, s), wootz::arcsinh(subtract(times(u.re, v.im), times(u.im, v.re), s), s),
+            s};
   }
   Pair arccos() const {
     const array angle = arctan2((-*this + 1).sqrt().re, (*this + 1).sqrt().re, s);
@@ -87,12 +94,14 @@ class Pair {
   Pair arccosh() const {
     const Pair u = (*this + -1).sqrt();
     const Pair v = (*this + 1).sqrt();
-    return {wootz::arcsinh(add(times(u.re, v.re), times(u.im, v.im), s), s), times(arctan2(u.im, v.re, s), number(2)), s};
+    return {wootz::arcsinh(add(times(u.re, v.re), times(u.im, v.im), s), s),
+            times(arctan2(u.im, v.re, s), number(2)), s};
   }
   Pair arctanh() const { return (log1p() - (-*this).log1p()) * 0.5; }
   Pair power(const Pair& w) const {
     const Pair of_zero = choose(w.norm(), constant(0), constant(1));
-    const array zero_base = logical_and(logical_not(norm(), s), logical_or(less(number(0), w.re, s), logical_not(w.norm(), s), s), s);
+    const array zero_base = logical_and(logical_not(norm(), s),
+                                        logical_or(less(number(0), w.re, s), logical_not(w.norm(), s), s), s);
     return choose(zero_base, of_zero, (w * log()).exp());
   }
   Pair logaddexp(const Pair& w) const {
@@ -131,9 +140,12 @@ std::optional<array> by_parts(Op op, const array& a, const array* b, Stream s) {
     case Op::Equal: return logical_and(part(Op::Real, op), part(Op::Imag, op), s);
     case Op::NotEqual: return logical_or(part(Op::Real, op), part(Op::Imag, op), s);
     case Op::Less:
-    case Op::LessEqual: return where(part(Op::Real, Op::Equal), part(Op::Imag, op), part(Op::Real, Op::Less), s);
-    case Op::Maximum: return where(logical_or(isnan(a, s), logical_and(less(*b, a, s), equal(*b, *b, s), s), s), a, *b, s);
-    case Op::Minimum: return where(logical_or(isnan(a, s), logical_and(less(a, *b, s), equal(*b, *b, s), s), s), a, *b, s);
+    case Op::LessEqual:
+      return where(part(Op::Real, Op::Equal), part(Op::Imag, op), part(Op::Real, Op::Less), s);
+    case Op::Maximum:
+      return where(logical_or(isnan(a, s), logical_and(less(*b, a, s), equal(*b, *b, s), s), s), a, *b, s);
+    case Op::Minimum:
+      return where(logical_or(isnan(a, s), logical_and(less(a, *b, s), equal(*b, *b, s), s), s), a, *b, s);
     default: return std::nullopt;
   }
 }
@@ -183,7 +195,8 @@ array ops::complex_op(Op op, const array& a, const array* b, Stream stream) {
 }
 
 array ops::make_complex(const array& real, const array& imag, Where s) {
-  return apply(Op::Complex, complex64, {astype(real, float32, s).node(), astype(imag, float32, s).node()}, to_stream(s));
+  return apply(Op::Complex, complex64, {astype(real, float32, s).node(), astype(imag, float32, s).node()},
+               to_stream(s));
 }
 
 array real(const array& a, Where s) {

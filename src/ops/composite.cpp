@@ -24,9 +24,15 @@ array is_exactly(std::string_view op, const array& a, double value, Where s) {
 array greater(const array& a, const array& b, Where s) { return less(b, a, s); }
 array greater_equal(const array& a, const array& b, Where s) { return less_equal(b, a, s); }
 array logical_not(const array& a, Where s) { return bitwise_xor(astype(a, bool_, s), array(true), s); }
-array logical_and(const array& a, const array& b, Where s) { return bitwise_and(astype(a, bool_, s), astype(b, bool_, s), s); }
-array logical_or(const array& a, const array& b, Where s) { return bitwise_or(astype(a, bool_, s), astype(b, bool_, s), s); }
-array logical_xor(const array& a, const array& b, Where s) { return bitwise_xor(astype(a, bool_, s), astype(b, bool_, s), s); }
+array logical_and(const array& a, const array& b, Where s) {
+  return bitwise_and(astype(a, bool_, s), astype(b, bool_, s), s);
+}
+array logical_or(const array& a, const array& b, Where s) {
+  return bitwise_or(astype(a, bool_, s), astype(b, bool_, s), s);
+}
+array logical_xor(const array& a, const array& b, Where s) {
+  return bitwise_xor(astype(a, bool_, s), astype(b, bool_, s), s);
+}
 array square(const array& a, Where s) { return multiply(a, a, s); }
 array reciprocal(const array& a, Where s) { return divide(like(1, a), a, s); }
 array degrees(const array& a, Where s) { return multiply(a, like(180 / std::numbers::pi, a), s); }
@@ -42,7 +48,8 @@ std::pair<array, array> divmod(const array& a, const array& b, Where s) {
 
 array round(const array& a, int decimals, Where s) {
   if (decimals == 0 || (decimals > 0 && !is_inexact(a.dtype()))) return rint(a, s);
-  if (a.dtype() == complex64) return ops::make_complex(round(real(a, s), decimals, s), round(imag(a, s), decimals, s), s);
+  if (a.dtype() == complex64)
+    return ops::make_complex(round(real(a, s), decimals, s), round(imag(a, s), decimals, s), s);
   const array wide = astype(a, float64, s);
   const array scale(std::min(std::pow(10.0, std::abs(decimals)), largest_finite(float64)), float64);
   if (decimals < 0) return astype(multiply(rint(divide(wide, scale, s), s), scale, s), a.dtype(), s);
@@ -68,9 +75,11 @@ array isinf(const array& a, Where s) {
 
 array isfinite(const array& a, Where s) { return logical_not(isnan(subtract(a, a, s), s), s); }
 
-array nan_to_num(const array& a, double nan, std::optional<double> posinf, std::optional<double> neginf, Where s) {
+array nan_to_num(const array& a, double nan, std::optional<double> posinf, std::optional<double> neginf,
+                 Where s) {
   if (a.dtype() == complex64) {
-    return ops::make_complex(nan_to_num(real(a, s), nan, posinf, neginf, s), nan_to_num(imag(a, s), nan, posinf, neginf, s), s);
+    return ops::make_complex(nan_to_num(real(a, s), nan, posinf, neginf, s),
+                             nan_to_num(imag(a, s), nan, posinf, neginf, s), s);
   }
   if (!is_floating(a.dtype())) return a;
   const double largest = largest_finite(a.dtype());

@@ -17,10 +17,12 @@ constexpr Stream kHost{0, Device::cpu};
 array fresh_copy(const array& a, Dtype dtype, DeviceType device) {
   const Stream stream = default_stream(device);
   const array cast = astype(a, dtype, stream);
-  array copy = make_array(primitive::Concatenate{0}, dtype, {a.size()}, stream, {flatten(cast, 0, -1, stream).node()});
+  array copy =
+      make_array(primitive::Concatenate{0}, dtype, {a.size()}, stream, {flatten(cast, 0, -1, stream).node()});
   eval(copy);
   const std::scoped_lock guard(runtime::evaluation_lock());
-  return make_evaluated({copy.node()->storage.buffer, {row_major_strides(a.shape())}}, dtype, a.shape(), to_stream({}));
+  return make_evaluated({copy.node()->storage.buffer, {row_major_strides(a.shape())}}, dtype, a.shape(),
+                        to_stream({}));
 }
 
 /// Needs the evaluation lock.
@@ -60,7 +62,8 @@ array::array(const void* values, size_t count, Dtype source, Shape shape, Dtype 
     fail("array: shape {} does not hold {} values", to_string(shape), count);
   }
   Strides strides = row_major_strides(shape);
-  *this = copy_from({const_cast<void*>(values), source, std::move(shape), std::move(strides), Device::cpu}, dtype);
+  *this = copy_from({const_cast<void*>(values), source, std::move(shape), std::move(strides), Device::cpu},
+                    dtype);
 }
 
 void array::copy_to(void* out, Dtype dtype) const {
@@ -68,7 +71,8 @@ void array::copy_to(void* out, Dtype dtype) const {
   // Evaluated first, so that the array itself keeps the value.
   eval(*this);
   if (size() == 0) return;
-  const array flat = size() == 1 && dtype == this->dtype() ? *this : contiguous(astype(*this, dtype, here), here);
+  const array flat =
+      size() == 1 && dtype == this->dtype() ? *this : contiguous(astype(*this, dtype, here), here);
   eval(flat);
   const std::scoped_lock guard(runtime::evaluation_lock());
   const Storage& storage = flat.node()->storage;
@@ -95,10 +99,13 @@ array from_shared(SharedMemory memory) {
   const auto item = static_cast<int64_t>(size_of(memory.dtype));
   const auto address = reinterpret_cast<intptr_t>(memory.data);
   if (memory.strides.size() != memory.shape.size()) {
-    fail("from_shared: shape {} needs as many strides, got {}", to_string(memory.shape), to_string(memory.strides));
+    fail("from_shared: shape {} needs as many strides, got {}", to_string(memory.shape),
+         to_string(memory.strides));
   }
   if (checked_element_count("from_shared", memory.shape) == 0) return zeros(memory.shape, memory.dtype);
-  if (address % item != 0) fail("{} data at an address that is not a multiple of {} cannot be shared, only copied", memory.dtype, item);
+  if (address % item != 0)
+    fail("{} data at an address that is not a multiple of {} cannot be shared, only copied", memory.dtype,
+         item);
 
   const Reach reach = reach_of(memory.shape, {memory.strides});
   auto buffer = std::make_shared<Buffer>();
@@ -110,8 +117,10 @@ array from_shared(SharedMemory memory) {
   buffer->on(memory.device) = Memory(static_cast<char*>(memory.data) - offset * item, buffer->bytes, nullptr);
   // Our kernels may still be reading when the last array goes.
   Backend* device = &runtime::backend(memory.device);
-  buffer->foreign_owner = std::shared_ptr<void>(memory.data, [device, owner = std::move(memory.owner)](void*) { device->synchronize(); });
-  return make_evaluated({std::move(buffer), {std::move(memory.strides), offset}}, memory.dtype, std::move(memory.shape), default_stream(memory.device));
+  buffer->foreign_owner = std::shared_ptr<void>(
+      memory.data, [device, owner = std::move(memory.owner)](void*) { device->synchronize(); });
+  return make_evaluated({std::move(buffer), {std::move(memory.strides), offset}}, memory.dtype,
+                        std::move(memory.shape), default_stream(memory.device));
 }
 
 array copy_from(SharedMemory memory, Dtype dtype) {
@@ -128,9 +137,11 @@ array copy_from(SharedMemory memory, Dtype dtype) {
   }
   const Reach reach = reach_of(memory.shape, {memory.strides});
   auto buffer = runtime::new_buffer(Device::cpu, (reach.highest - reach.lowest + 1) * item);
-  std::memcpy(buffer->on(Device::cpu).data(), static_cast<char*>(memory.data) + reach.lowest * int64_t(item), buffer->bytes);
+  std::memcpy(buffer->on(Device::cpu).data(), static_cast<char*>(memory.data) + reach.lowest * int64_t(item),
+              buffer->bytes);
   if (as_it_is) memory.strides = row_major_strides(memory.shape);
-  array raw = make_evaluated({std::move(buffer), {memory.strides, -reach.lowest}}, memory.dtype, memory.shape, to_stream({}));
+  array raw = make_evaluated({std::move(buffer), {memory.strides, -reach.lowest}}, memory.dtype, memory.shape,
+                             to_stream({}));
   return as_it_is ? raw : fresh_copy(raw, dtype, Device::cpu);
 }
 
@@ -152,7 +163,8 @@ SharedMemory share(array& a, DeviceType device) {
     return share_copy(a, device);
   }
   // Whatever else refers to the node, or to an unshared buffer, must keep the values that it has.
-  const bool alone = node.references == 1 && (already_shared || (node.storage.buffer.use_count() == 1 && is_plain(node)));
+  const bool alone =
+      node.references == 1 && (already_shared || (node.storage.buffer.use_count() == 1 && is_plain(node)));
   Storage storage = node.storage;
   if (!alone) {
     const DeviceType source = buffer.home;
@@ -169,7 +181,8 @@ SharedMemory share(array& a, DeviceType device) {
 DeviceType home_device(const array& a) {
   const std::scoped_lock guard(runtime::evaluation_lock());
   const Node& node = *a.node();
-  return node.evaluated() && node.storage.buffer->shared() ? node.storage.buffer->home : node.stream.device.type;
+  return node.evaluated() && node.storage.buffer->shared() ? node.storage.buffer->home
+                                                           : node.stream.device.type;
 }
 
 }  // namespace wootz

@@ -44,7 +44,8 @@ std::optional<array> simple_power(const array& base, const array& exponent, Stre
 
 array binary(Op op, const array& a, const array& b, Stream stream) {
   const Dtype dtype = operand_dtype(op, promote_types(a.dtype(), b.dtype()));
-  if (a.dtype() != dtype || b.dtype() != dtype) return binary(op, astype(a, dtype, stream), astype(b, dtype, stream), stream);
+  if (a.dtype() != dtype || b.dtype() != dtype)
+    return binary(op, astype(a, dtype, stream), astype(b, dtype, stream), stream);
   if (op == Op::Power) {
     if (std::optional<array> simple = simple_power(a, b, stream)) return *std::move(simple);
   }
@@ -63,7 +64,9 @@ array ops::apply(Op op, Dtype dtype, std::initializer_list<Node*> operands, Stre
   for (const Node* operand : operands) {
     if (operand->shape.empty() || operand->shape == shape) continue;
     std::optional<Shape> common = try_broadcast(shape, operand->shape);
-    if (!common) fail("{}: shapes {} and {} do not broadcast", info(op).name, to_string(shape), to_string(operand->shape));
+    if (!common)
+      fail("{}: shapes {} and {} do not broadcast", info(op).name, to_string(shape),
+           to_string(operand->shape));
     shape = *std::move(common);
     checked_element_count(info(op).name, shape);
   }
@@ -90,7 +93,8 @@ array astype(const array& a, Dtype dtype, Where s) {
 
 array where(const array& condition, const array& x, const array& y, Where s) {
   const Dtype dtype = promote_types(x.dtype(), y.dtype());
-  return apply(Op::Where, dtype, {astype(condition, bool_, s).node(), astype(x, dtype, s).node(), astype(y, dtype, s).node()},
+  return apply(Op::Where, dtype,
+               {astype(condition, bool_, s).node(), astype(x, dtype, s).node(), astype(y, dtype, s).node()},
                to_stream(s));
 }
 

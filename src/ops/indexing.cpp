@@ -13,11 +13,12 @@ struct Region {
   Layout layout;
 };
 
-Region region_of(std::string_view op, const array& a, const Shape& start, const Shape& stop, const Shape& step) {
+Region region_of(std::string_view op, const array& a, const Shape& start, const Shape& stop,
+                 const Shape& step) {
   const size_t rank = a.shape().size();
   if (start.size() != rank || stop.size() != rank || (step.size() != rank && !step.empty())) {
-    fail("{}: expected a start, stop and step for each axis of shape {}, got {}, {} and {}", op, to_string(a.shape()),
-         start.size(), stop.size(), step.size());
+    fail("{}: expected a start, stop and step for each axis of shape {}, got {}, {} and {}", op,
+         to_string(a.shape()), start.size(), stop.size(), step.size());
   }
   Region region{a.shape(), {row_major_strides(a.shape())}};
   for (size_t axis = 0; axis < rank; ++axis) {
@@ -25,7 +26,9 @@ Region region_of(std::string_view op, const array& a, const Shape& start, const 
     const int64_t by = step.empty() ? 1 : std::clamp(step[axis], -length - 1, length + 1);
     if (by == 0) fail("{}: the step on axis {} is zero", op, axis);
     const int64_t backwards = by < 0 ? 1 : 0;
-    const auto bound = [&](int64_t i) { return std::clamp(i < 0 ? i + length : i, -backwards, length - backwards); };
+    const auto bound = [&](int64_t i) {
+      return std::clamp(i < 0 ? i + length : i, -backwards, length - backwards);
+    };
     const int64_t distance = bound(stop[axis]) - bound(start[axis]);
     region.shape[axis] = ceil_div(std::max<int64_t>(by < 0 ? -distance : distance, 0), std::abs(by));
     region.layout.offset += bound(start[axis]) * region.layout.strides[axis];
@@ -46,17 +49,21 @@ array slice(const array& a, const Shape& start, const Shape& stop, const Shape& 
   return ops::make_view(a, std::move(region.shape), std::move(region.layout), s);
 }
 
-array slice_update(const array& a, const array& update, const Shape& start, const Shape& stop, const Shape& step, Where s) {
+array slice_update(const array& a, const array& update, const Shape& start, const Shape& stop,
+                   const Shape& step, Where s) {
   Region region = region_of("slice_update", a, start, stop, step);
-  array fitted = ops::broadcast_for("slice_update", "the update", astype(update, a.dtype(), s), region.shape, s);
+  array fitted =
+      ops::broadcast_for("slice_update", "the update", astype(update, a.dtype(), s), region.shape, s);
   if (fitted.size() == 0) return a;
   if (fitted.size() == a.size() && region.layout.offset == 0) return contiguous(fitted, s);
-  return make_array(primitive::SliceUpdate{std::move(region.layout)}, a.dtype(), a.shape(), to_stream(s), {a.node(), fitted.node()});
+  return make_array(primitive::SliceUpdate{std::move(region.layout)}, a.dtype(), a.shape(), to_stream(s),
+                    {a.node(), fitted.node()});
 }
 
 array gather(const array& a, const std::vector<array>& indices, const Axes& axes, int position, Where s) {
   if (indices.size() != axes.size() || axes.empty()) {
-    fail("gather: expected one array of indices for each axis, got {} for {} axes", indices.size(), axes.size());
+    fail("gather: expected one array of indices for each axis, got {} for {} axes", indices.size(),
+         axes.size());
   }
   const uint64_t indexed = ops::axis_bits("gather", axes, a.ndim());
   Shape shape;
@@ -73,9 +80,11 @@ array gather(const array& a, const std::vector<array>& indices, const Axes& axes
   for (size_t i = 0; i < axes.size(); ++i) {
     gather.axes.push_back(normalize_axis("gather", axes[i], a.ndim()));
     inputs.push_back(fitted[i].node());
-    if (a.shape(axes[i]) == 0 && fitted[i].size() > 0) fail<std::out_of_range>("take: axis {} is empty, so every index is out of range", axes[i]);
+    if (a.shape(axes[i]) == 0 && fitted[i].size() > 0)
+      fail<std::out_of_range>("take: axis {} is empty, so every index is out of range", axes[i]);
   }
-  for (int axis = 0; axis < fitted[0].ndim(); ++axis) shape.insert_at(gather.position + axis, fitted[0].shape(axis));
+  for (int axis = 0; axis < fitted[0].ndim(); ++axis)
+    shape.insert_at(gather.position + axis, fitted[0].shape(axis));
   checked_element_count("take", shape);
   return make_array(std::move(gather), a.dtype(), std::move(shape), to_stream(s), inputs);
 }
@@ -96,7 +105,8 @@ array concatenate(const std::vector<array>& arrays, int axis, Where s) {
     Shape expected = shape;
     if (each.ndim() == arrays[0].ndim()) expected[axis] = each.shape(axis);
     if (each.shape() != expected) {
-      fail("concatenate: shapes {} and {} must agree on every axis but {}", to_string(arrays[0].shape()), to_string(each.shape()), axis);
+      fail("concatenate: shapes {} and {} must agree on every axis but {}", to_string(arrays[0].shape()),
+           to_string(each.shape()), axis);
     }
     shape[axis] += each.shape(axis);
     checked_element_count("concatenate", shape);
@@ -116,7 +126,8 @@ array stack(const std::vector<array>& arrays, int axis, Where s) {
   axis = normalize_axis("stack", axis, arrays[0].ndim() + 1);
   std::vector<array> raised;
   for (const array& each : arrays) {
-    if (each.shape() != arrays[0].shape()) fail("stack: shapes {} and {} must be equal", to_string(arrays[0].shape()), to_string(each.shape()));
+    if (each.shape() != arrays[0].shape())
+      fail("stack: shapes {} and {} must be equal", to_string(arrays[0].shape()), to_string(each.shape()));
     raised.push_back(expand_dims(each, {axis}, s));
   }
   return concatenate(raised, axis, s);
@@ -137,7 +148,8 @@ std::vector<array> split(const array& a, const Shape& indices, int axis, Where s
 
 std::vector<array> split(const array& a, int64_t sections, int axis, Where s) {
   const int64_t length = a.shape(normalize_axis("split", axis, a.ndim()));
-  if (sections <= 0 || length % sections != 0) fail("split: axis {} of length {} has no {} equal parts", axis, length, sections);
+  if (sections <= 0 || length % sections != 0)
+    fail("split: axis {} of length {} has no {} equal parts", axis, length, sections);
   Shape indices;
   for (int64_t i = 1; i < sections; ++i) indices.push_back(length / sections * i);
   return split(a, indices, axis, s);

@@ -6,7 +6,9 @@ namespace {
 
 using primitive::Matmul;
 
-Shape leading(const array& a, int trailing) { return {a.shape().begin(), a.shape().end() - std::min(trailing, a.ndim())}; }
+Shape leading(const array& a, int trailing) {
+  return {a.shape().begin(), a.shape().end() - std::min(trailing, a.ndim())};
+}
 
 Shape joined(Shape batch, const Shape& tail) {
   batch.append(tail.begin(), tail.end());
@@ -16,13 +18,16 @@ Shape joined(Shape batch, const Shape& tail) {
 /// The two operands of a product as matrices of one dtype, and whatever else steers it.
 class Product {
  public:
-  Product(std::string_view op, const array& lhs, const array& rhs, Where s) : op_(op), s_(to_stream(s)), lhs_(lhs), rhs_(rhs), a_(lhs), b_(rhs) {
+  Product(std::string_view op, const array& lhs, const array& rhs, Where s)
+      : op_(op), s_(to_stream(s)), lhs_(lhs), rhs_(rhs), a_(lhs), b_(rhs) {
     if (lhs.ndim() == 0 || rhs.ndim() == 0) fail("{}: operands need at least one axis, got {}", op, shapes());
     const Dtype dtype = promote_types(lhs.dtype(), rhs.dtype());
-    if (!is_inexact(dtype)) fail("{}: expected floating-point or complex operands, got {} and {}", op, lhs.dtype(), rhs.dtype());
+    if (!is_inexact(dtype))
+      fail("{}: expected floating-point or complex operands, got {} and {}", op, lhs.dtype(), rhs.dtype());
     a_ = astype(lhs.ndim() == 1 ? expand_dims(lhs, {0}, s) : lhs, dtype, s);
     b_ = astype(rhs.ndim() == 1 ? expand_dims(rhs, {1}, s) : rhs, dtype, s);
-    if (a_.shape(-1) != b_.shape(-2)) fail("{}: the inner lengths {} and {} differ, for {}", op, a_.shape(-1), b_.shape(-2), shapes());
+    if (a_.shape(-1) != b_.shape(-2))
+      fail("{}: the inner lengths {} and {} differ, for {}", op, a_.shape(-1), b_.shape(-2), shapes());
   }
 
   Dtype dtype() const { return a_.dtype(); }
@@ -39,8 +44,8 @@ class Product {
     const Shape expected = joined(operand_batch(), blocks);
     const std::optional<Shape> common = try_broadcast(mask.shape(), expected);
     if (!common || Shape(common->end() - 2, common->end()) != blocks) {
-      fail("{}: {} must broadcast to {} for {} and block_size {}, got {}", op_, name, to_string(expected), shapes(),
-           block_size, to_string(mask.shape()));
+      fail("{}: {} must broadcast to {} for {} and block_size {}, got {}", op_, name, to_string(expected),
+           shapes(), block_size, to_string(mask.shape()));
     }
     primitive_.block_size = block_size;
     add(which, mask.dtype() == bool_ ? mask : astype(mask, widened(dtype()), s_), blocks);
@@ -50,7 +55,8 @@ class Product {
   void add_index(Matmul::Extra which, const array& indices) {
     array& matrices = which == Matmul::AIndex ? a_ : b_;
     const int64_t count = element_count(leading(matrices, 2));
-    if (count == 0 && indices.size() > 0) fail<std::out_of_range>("{}: there are no matrices to pick from in {}", op_, shapes());
+    if (count == 0 && indices.size() > 0)
+      fail<std::out_of_range>("{}: there are no matrices to pick from in {}", op_, shapes());
     matrices = reshape(matrices, {count, matrices.shape(-2), matrices.shape(-1)}, s_);
     add(which, ops::index_array(op_, indices, s_), {});
   }
@@ -64,34 +70,44 @@ class Product {
   /// The product in `result` dtype, without the axes that were added to vectors.
   array make(Dtype result) const {
     Shape batch = operand_batch();
-    for (const auto& [values, tail] : extras_) batch = common_batch(batch, leading(values, static_cast<int>(tail.size())));
+    for (const auto& [values, tail] : extras_)
+      batch = common_batch(batch, leading(values, static_cast<int>(tail.size())));
     const auto spread = [&](const array& matrices, Matmul::Extra index) {
-      return primitive_.has(index) ? matrices : broadcast_to(matrices, joined(batch, {matrices.shape(-2), matrices.shape(-1)}), s_);
+      return primitive_.has(index)
+                 ? matrices
+                 : broadcast_to(matrices, joined(batch, {matrices.shape(-2), matrices.shape(-1)}), s_);
     };
     std::vector<array> inputs{spread(a_, Matmul::AIndex), spread(b_, Matmul::BIndex)};
-    for (const auto& [values, tail] : extras_) inputs.push_back(broadcast_to(values, joined(batch, tail), s_));
+    for (const auto& [values, tail] : extras_)
+      inputs.push_back(broadcast_to(values, joined(batch, tail), s_));
     SmallVector<Node*> nodes;
     for (const array& each : inputs) nodes.push_back(each.node());
 
     const Shape shape = joined(batch, {a_.shape(-2), b_.shape(-1)});
     checked_element_count(op_, shape);
-    const array product = a_.shape(-1) == 0 ? zeros(shape, result, s_) : make_array(primitive_, result, shape, s_, nodes);
+    const array product =
+        a_.shape(-1) == 0 ? zeros(shape, result, s_) : make_array(primitive_, result, shape, s_, nodes);
     if (lhs_.ndim() > 1) batch.push_back(a_.shape(-2));
     if (rhs_.ndim() > 1) batch.push_back(b_.shape(-1));
     return reshape(product, batch, s_);
   }
 
  private:
-  std::string shapes() const { return fmt::format("a of shape {} and b of shape {}", to_string(lhs_.shape()), to_string(rhs_.shape())); }
+  std::string shapes() const {
+    return fmt::format("a of shape {} and b of shape {}", to_string(lhs_.shape()), to_string(rhs_.shape()));
+  }
 
   Shape common_batch(const Shape& x, const Shape& y) const {
     std::optional<Shape> batch = try_broadcast(x, y);
-    if (!batch) fail("{}: the batch shapes {} and {} do not broadcast, for {}", op_, to_string(x), to_string(y), shapes());
+    if (!batch)
+      fail("{}: the batch shapes {} and {} do not broadcast, for {}", op_, to_string(x), to_string(y),
+           shapes());
     return *std::move(batch);
   }
 
   Shape operand_batch() const {
-    return common_batch(primitive_.has(Matmul::AIndex) ? Shape() : leading(a_, 2), primitive_.has(Matmul::BIndex) ? Shape() : leading(b_, 2));
+    return common_batch(primitive_.has(Matmul::AIndex) ? Shape() : leading(a_, 2),
+                        primitive_.has(Matmul::BIndex) ? Shape() : leading(b_, 2));
   }
 
   std::string_view op_;
@@ -116,10 +132,13 @@ array addmm(const array& c, const array& a, const array& b, double alpha, double
   const Product product("addmm", lhs, b, s);
   // Half types are rounded once, at the end.
   const Dtype wide = widened(dtype);
-  const auto scaled = [&](const array& x, double factor) { return factor == 1 ? x : multiply(x, array(factor, wide), s); };
+  const auto scaled = [&](const array& x, double factor) {
+    return factor == 1 ? x : multiply(x, array(factor, wide), s);
+  };
   const array result = scaled(product.make(wide), alpha);
   if (try_broadcast(c.shape(), result.shape()) != result.shape()) {
-    fail("addmm: c must broadcast to the product's shape {}, got {}", to_string(result.shape()), to_string(c.shape()));
+    fail("addmm: c must broadcast to the product's shape {}, got {}", to_string(result.shape()),
+         to_string(c.shape()));
   }
   // As in BLAS, c is not read when beta is 0.
   return astype(beta == 0 ? result : add(result, scaled(astype(c, wide, s), beta), s), dtype, s);
@@ -150,7 +169,8 @@ array gather_mm(const array& a, const array& b, const std::optional<array>& lhs_
 
 array segmented_mm(const array& a, const array& b, const array& segments, Where s) {
   if (a.ndim() != 2 || b.ndim() != 2) {
-    fail("segmented_mm: expected two matrices, got shapes {} and {}", to_string(a.shape()), to_string(b.shape()));
+    fail("segmented_mm: expected two matrices, got shapes {} and {}", to_string(a.shape()),
+         to_string(b.shape()));
   }
   if (segments.ndim() == 0 || segments.shape(-1) != 2) {
     fail("segmented_mm: segments must have shape (..., 2), got {}", to_string(segments.shape()));

@@ -27,7 +27,8 @@ void spell_axis(const array& a, int axis, const char*& next, std::string& text) 
     next += a.itemsize();
     return;
   }
-  const std::string separator = axis + 1 == a.ndim() ? ", " : ",\n" + std::string(kPrefix.size() + axis + 1, ' ');
+  const std::string separator =
+      axis + 1 == a.ndim() ? ", " : ",\n" + std::string(kPrefix.size() + axis + 1, ' ');
   text += '[';
   for (int64_t i = 0; i < std::min(a.shape(axis), 2 * kEdge); ++i) {
     if (i > 0) text += separator;

@@ -42,7 +42,8 @@ class Reduction {
   /// The sum over `length - less`, in the dtype of `a` widened to a float.
   array average(const array& a, int less = 0) const {
     // Integers are summed as float64, which cannot wrap.
-    const array total = sum(is_inexact(a.dtype()) ? a : astype(a, size_of(a.dtype()) < 4 ? float32 : float64, s_));
+    const array total =
+        sum(is_inexact(a.dtype()) ? a : astype(a, size_of(a.dtype()) < 4 ? float32 : float64, s_));
     return divide(total, array(std::max<int64_t>(length_ - less, 0), total.dtype()), s_);
   }
 
@@ -63,14 +64,16 @@ class Reduction {
   }
 
   array truth(Reducer reducer, const array& a) const {
-    return length_ == 0 ? full(result_, reducer == Reducer::Min, bool_, s_) : extreme(reducer, astype(a, bool_, s_));
+    return length_ == 0 ? full(result_, reducer == Reducer::Min, bool_, s_)
+                        : extreme(reducer, astype(a, bool_, s_));
   }
 
  private:
   array node(Reducer reducer, const array& a, std::optional<Dtype> dtype = {}) const {
     const array wide = astype(a, widened(a.dtype()), s_);
     if (length_ == 1) return reshape(wide, result_, s_);
-    return make_array(primitive::Reduce{reducer, axes_}, dtype.value_or(wide.dtype()), result_, s_, {wide.node()});
+    return make_array(primitive::Reduce{reducer, axes_}, dtype.value_or(wide.dtype()), result_, s_,
+                      {wide.node()});
   }
 
   /// Complex numbers are ordered by real part, then by imaginary part.
@@ -80,7 +83,8 @@ class Reduction {
     const array nan(std::numeric_limits<float>::quiet_NaN());
     const array re = where(invalid, nan, real(a, s_), s_);
     const array best = keeping().extreme(smallest ? Reducer::Min : Reducer::Max, re);
-    const array rivals = where(equal(re, best, s_), imag(a, s_), array(smallest ? kInfinity : -kInfinity), s_);
+    const array rivals =
+        where(equal(re, best, s_), imag(a, s_), array(smallest ? kInfinity : -kInfinity), s_);
     const array second = extreme(reducer, where(invalid, nan, rivals, s_));
     return finds_position(reducer) ? second : ops::make_complex(reshape(best, result_, s_), second, s_);
   }
@@ -105,14 +109,18 @@ class Reduction {
 };
 
 /// Half types get their own dtype back; small integers stay widened.
-array narrowed(const array& result, const array& a, Where s) { return is_half(a.dtype()) ? astype(result, a.dtype(), s) : result; }
+array narrowed(const array& result, const array& a, Where s) {
+  return is_half(a.dtype()) ? astype(result, a.dtype(), s) : result;
+}
 
 /// The dtype of a mean; with `real`, of a spread.
 Dtype statistic_dtype(const array& a, bool real) {
   return is_floating(a.dtype()) || (a.dtype() == complex64 && !real) ? a.dtype() : float32;
 }
 
-std::optional<Axes> as_axes(std::optional<int> axis) { return axis ? std::optional(Axes{*axis}) : std::nullopt; }
+std::optional<Axes> as_axes(std::optional<int> axis) {
+  return axis ? std::optional(Axes{*axis}) : std::nullopt;
+}
 
 }  // namespace
 
@@ -149,7 +157,8 @@ array var(const array& a, const std::optional<Axes>& axes, bool keepdims, int dd
 }
 
 array std(const array& a, const std::optional<Axes>& axes, bool keepdims, int ddof, Where s) {
-  return astype(sqrt(Reduction("std", a, axes, keepdims, s).variance(a, ddof), s), statistic_dtype(a, true), s);
+  return astype(sqrt(Reduction("std", a, axes, keepdims, s).variance(a, ddof), s), statistic_dtype(a, true),
+                s);
 }
 
 array argmin(const array& a, std::optional<int> axis, bool keepdims, Where s) {

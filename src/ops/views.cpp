@@ -31,7 +31,8 @@ array ops::make_view(const array& a, Shape shape, Layout layout, Where s) {
     if (shape[axis] == 1) layout.strides[axis] = 0;
   }
   if (shape == a.shape() && layout.offset == 0 && is_row_major(shape, layout.strides)) return a;
-  return make_array(primitive::View{std::move(layout)}, a.dtype(), std::move(shape), to_stream(s), {a.node()});
+  return make_array(primitive::View{std::move(layout)}, a.dtype(), std::move(shape), to_stream(s),
+                    {a.node()});
 }
 
 array ops::broadcast_for(std::string_view op, std::string_view role, const array& a, Shape shape, Where s) {
@@ -47,7 +48,8 @@ array reshape(const array& a, Shape shape, Where s) {
   const Shape asked = shape;
   int64_t* inferred = std::ranges::find(shape, -1);
   if (inferred != shape.end()) *inferred = 1;
-  if (std::ranges::find(shape, -1) != shape.end()) fail("reshape: only one length may be -1, got {}", to_string(asked));
+  if (std::ranges::find(shape, -1) != shape.end())
+    fail("reshape: only one length may be -1, got {}", to_string(asked));
   const int64_t known = checked_element_count("reshape", shape);
   if (inferred != shape.end() && known != 0) *inferred = a.size() / known;
   if (element_count(shape) != a.size() || (inferred != shape.end() && known == 0)) {
@@ -61,7 +63,8 @@ array flatten(const array& a, int start_axis, int end_axis, Where s) {
   if (a.ndim() == 0) return reshape(a, {1}, s);
   const int first = std::max(start_axis < 0 ? start_axis + a.ndim() : start_axis, 0);
   const int last = std::min(end_axis < 0 ? end_axis + a.ndim() : end_axis, a.ndim() - 1);
-  if (first > last) fail("flatten: axes {} to {} are not a range of shape {}", start_axis, end_axis, to_string(a.shape()));
+  if (first > last)
+    fail("flatten: axes {} to {} are not a range of shape {}", start_axis, end_axis, to_string(a.shape()));
   Shape shape = a.shape();
   for (int axis = last; axis > first; --axis) {
     shape[first] *= shape[axis];
@@ -84,7 +87,8 @@ array squeeze(const array& a, const std::optional<Axes>& axes, Where s) {
   Shape shape;
   for (int axis = 0; axis < a.ndim(); ++axis) {
     const int64_t length = a.shape(axis);
-    if (axes && has_axis(chosen, axis) && length != 1) fail("squeeze: axis {} has length {}, not 1", axis, length);
+    if (axes && has_axis(chosen, axis) && length != 1)
+      fail("squeeze: axis {} has length {}, not 1", axis, length);
     if (!has_axis(chosen, axis) || length != 1) shape.push_back(length);
   }
   return reshape(a, std::move(shape), s);
@@ -120,7 +124,8 @@ array transpose(const array& a, const std::optional<Axes>& axes, Where s) {
 array swapaxes(const array& a, int axis1, int axis2, Where s) {
   Axes order(a.ndim());
   std::iota(order.begin(), order.end(), 0);
-  std::swap(order[normalize_axis("swapaxes", axis1, a.ndim())], order[normalize_axis("swapaxes", axis2, a.ndim())]);
+  std::swap(order[normalize_axis("swapaxes", axis1, a.ndim())],
+            order[normalize_axis("swapaxes", axis2, a.ndim())]);
   return transpose(a, order, s);
 }
 
@@ -158,7 +163,8 @@ std::vector<array> broadcast_arrays(const std::vector<array>& arrays, Where s) {
 }
 
 array as_strided(const array& a, Shape shape, Strides strides, int64_t offset, Where s) {
-  if (shape.size() != strides.size()) fail("as_strided: shape {} needs as many strides, got {}", to_string(shape), to_string(strides));
+  if (shape.size() != strides.size())
+    fail("as_strided: shape {} needs as many strides, got {}", to_string(shape), to_string(strides));
   Layout layout{std::move(strides), offset};
   if (checked_element_count("as_strided", shape) > 0) {
     // Checking each span first keeps their sum from overflowing.
@@ -168,20 +174,23 @@ array as_strided(const array& a, Shape shape, Strides strides, int64_t offset, W
       inside = layout.strides[axis] <= limit && layout.strides[axis] >= -limit;
     }
     if (!inside || reach_of(shape, layout).lowest < 0 || reach_of(shape, layout).highest >= a.size()) {
-      fail("as_strided: shape {}, strides {} and offset {} reach outside the array's {} elements", to_string(shape),
-           to_string(layout.strides), offset, a.size());
+      fail("as_strided: shape {}, strides {} and offset {} reach outside the array's {} elements",
+           to_string(shape), to_string(layout.strides), offset, a.size());
     }
   }
   return make_view(a, std::move(shape), std::move(layout), s);
 }
 
 array contiguous(const array& a, Where s) {
-  return make_array(primitive::View{{row_major_strides(a.shape())}, true}, a.dtype(), a.shape(), to_stream(s), {a.node()});
+  return make_array(primitive::View{{row_major_strides(a.shape())}, true}, a.dtype(), a.shape(), to_stream(s),
+                    {a.node()});
 }
 
 array tile(const array& a, const Shape& repetitions, Where s) {
   const size_t rank = std::max(a.shape().size(), repetitions.size());
-  const auto padded = [&](const Shape& values, size_t axis) { return axis + values.size() < rank ? 1 : values[axis + values.size() - rank]; };
+  const auto padded = [&](const Shape& values, size_t axis) {
+    return axis + values.size() < rank ? 1 : values[axis + values.size() - rank];
+  };
   Shape spaced, repeated, result;
   for (size_t axis = 0; axis < rank; ++axis) {
     spaced.push_back(1);
@@ -199,7 +208,8 @@ array repeat(const array& a, int64_t repeats, std::optional<int> axis, Where s) 
   const int along = normalize_axis("repeat", *axis, a.ndim());
   Shape repeated = a.shape();
   repeated.insert_at(along + 1, repeats);
-  return flatten(ops::broadcast_for("repeat", "the array", expand_dims(a, {along + 1}, s), repeated, s), along, along + 1, s);
+  return flatten(ops::broadcast_for("repeat", "the array", expand_dims(a, {along + 1}, s), repeated, s),
+                 along, along + 1, s);
 }
 
 }  // namespace wootz

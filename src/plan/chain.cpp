@@ -16,7 +16,10 @@ constexpr size_t kMaxStages = 8;
 
 const FusedKernel* as_map(const Launch& launch) {
   const auto* kernel = std::get_if<FusedKernel>(&launch.kernel);
-  return launch.device == DeviceType::cpu && kernel != nullptr && kernel->is_map() && !kernel->shape.empty() && !launch.plain_copy ? kernel : nullptr;
+  return launch.device == DeviceType::cpu && kernel != nullptr && kernel->is_map() &&
+                 !kernel->shape.empty() && !launch.plain_copy
+             ? kernel
+             : nullptr;
 }
 
 /// If `reader` takes its input number `input` at several shifts, moving forward: how many bytes
@@ -38,7 +41,9 @@ int64_t window_bytes(const FusedKernel& writer, const FusedKernel& reader, int i
 /// One launch for `members`, each of which reads the only result of the one before.
 Launch joined(const std::vector<const Launch*>& members) {
   Launch launch{.device = DeviceType::cpu};
-  const auto is_link = [&](size_t stage, int slot) { return stage > 0 && slot == members[stage - 1]->slots.back(); };
+  const auto is_link = [&](size_t stage, int slot) {
+    return stage > 0 && slot == members[stage - 1]->slots.back();
+  };
   for (size_t stage = 0; stage < members.size(); ++stage) {
     for (size_t i = 0; i < members[stage]->input_count; ++i) {
       if (!is_link(stage, members[stage]->slots[i])) index_in(launch.slots, members[stage]->slots[i]);
@@ -46,7 +51,8 @@ Launch joined(const std::vector<const Launch*>& members) {
   }
   launch.input_count = launch.slots.size();
   const Launch& last = *members.back();
-  launch.slots.insert(launch.slots.end(), last.slots.begin() + static_cast<ptrdiff_t>(last.input_count), last.slots.end());
+  launch.slots.insert(launch.slots.end(), last.slots.begin() + static_cast<ptrdiff_t>(last.input_count),
+                      last.slots.end());
 
   ChainKernel chain{.link = static_cast<int>(launch.slots.size())};
   for (size_t stage = 0; stage < members.size(); ++stage) {
@@ -58,7 +64,9 @@ Launch joined(const std::vector<const Launch*>& members) {
       const int slot = member.slots[each.access.buffer];
       each.access.buffer = is_link(stage, slot) ? chain.link : index_in(launch.slots, slot);
     }
-    for (Store& store : map.stores) store.access.buffer = &member == &last ? index_in(launch.slots, member.slots[store.access.buffer]) : chain.link + 1;
+    for (Store& store : map.stores)
+      store.access.buffer =
+          &member == &last ? index_in(launch.slots, member.slots[store.access.buffer]) : chain.link + 1;
   }
   launch.kernel = std::move(chain);
   return launch;

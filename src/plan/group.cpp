@@ -45,7 +45,8 @@ bool Group::can_store(int term, int64_t node_size) const {
 bool Group::full() const { return oversized(terms.size(), space.size()); }
 
 int Group::add_term(Dtype dtype, Layout layout) {
-  terms.push_back({.instruction = {.kind = Instruction::Kind::Load, .dtype = dtype}, .layout = std::move(layout)});
+  terms.push_back(
+      {.instruction = {.kind = Instruction::Kind::Load, .dtype = dtype}, .layout = std::move(layout)});
   return static_cast<int>(terms.size()) - 1;
 }
 
@@ -106,7 +107,8 @@ void Group::add_row_axes(const Shape& lengths) {
 }
 
 int Group::absorb(Group& other, int ours, int theirs) {
-  if (plain_copy || other.plain_copy || level != other.level || device != other.device || size() != other.size() ||
+  if (plain_copy || other.plain_copy || level != other.level || device != other.device ||
+      size() != other.size() ||
       oversized(terms.size() + other.terms.size(), std::max(space.size(), other.space.size()))) {
     return -1;
   }
@@ -124,7 +126,8 @@ int Group::absorb(Group& other, int ours, int theirs) {
     term.same_as += term.same_as >= 0 ? base : 0;
     terms.push_back(std::move(term));
   }
-  for (const Output& output : other.outputs) outputs.push_back({output.value + base, output.destination + base});
+  for (const Output& output : other.outputs)
+    outputs.push_back({output.value + base, output.destination + base});
   other.terms = {};
   other.outputs = {};
   return base;

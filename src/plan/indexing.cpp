@@ -67,7 +67,8 @@ bool covers_once(const Shape& space, const Layout& positions, int64_t size) {
   if (distinct_elements(space, positions.strides) != size) return false;
   // The strides, in rising order, must each be the span of those before.
   for (int64_t covered = 1; covered < size;) {
-    const auto* next = std::ranges::find_if(positions.strides, [&](int64_t s) { return std::abs(s) == covered; });
+    const auto* next =
+        std::ranges::find_if(positions.strides, [&](int64_t s) { return std::abs(s) == covered; });
     if (next == positions.strides.end()) return false;
     covered *= space[next - positions.strides.begin()];
   }

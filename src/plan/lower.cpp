@@ -24,12 +24,14 @@ class FusedBuilder {
 
   FusedKernel build() && {
     // The results that were found last are nearest to the loads, so they come first.
-    for (size_t i = group_.outputs.size(); i-- > 0;) kernel_.stores.push_back({emit(group_.outputs[i].value), {}});
+    for (size_t i = group_.outputs.size(); i-- > 0;)
+      kernel_.stores.push_back({emit(group_.outputs[i].value), {}});
     launch_.input_count = launch_.slots.size();
     auto store = kernel_.stores.begin();
     for (size_t i = group_.outputs.size(); i-- > 0; ++store) {
       const Term& destination = group_.terms[group_.outputs[i].destination];
-      store->access = access(index_in(launch_.slots, destination.source, launch_.input_count), destination.layout);
+      store->access =
+          access(index_in(launch_.slots, destination.source, launch_.input_count), destination.layout);
     }
     return std::move(kernel_);
   }
@@ -71,8 +73,9 @@ class FusedBuilder {
 /// Sweeps rows in the order in which their memory lies, unless a reduction reports positions.
 void follow_memory_in_rows(FusedKernel& kernel) {
   const Instruction* load = kernel.main_load();
-  const bool positions = std::ranges::any_of(
-      kernel.code, [](const Instruction& each) { return each.kind == Kind::Reduce && finds_position(each.reducer); });
+  const bool positions = std::ranges::any_of(kernel.code, [](const Instruction& each) {
+    return each.kind == Kind::Reduce && finds_position(each.reducer);
+  });
   if (load == nullptr || positions) return;
   const Strides& strides = kernel.strides_of(load->access);
   const auto rank = [&](size_t axis) { return strides[axis] == 0 ? INT64_MAX : std::abs(strides[axis]); };
@@ -88,7 +91,8 @@ Lowered lower_group(const Group& group) {
   FusedKernel kernel = FusedBuilder(group, launch, -1).build();
   // Rows were expected, but the reduction went elsewhere.
   if (std::ranges::none_of(kernel.code, [](const Instruction& each) { return each.kind == Kind::Reduce; }) &&
-      std::ranges::all_of(kernel.stores, [&](const Store& each) { return kernel.varies_in_row(each.access); }) &&
+      std::ranges::all_of(kernel.stores,
+                          [&](const Store& each) { return kernel.varies_in_row(each.access); }) &&
       std::ranges::is_sorted(group.along_row)) {
     kernel.outer_rank = kernel.shape.size();
   }
@@ -101,11 +105,13 @@ Lowered lower_group(const Group& group) {
 
 /// The group as the epilogue of the product that it loads from `slot`, if it can be one.
 std::optional<FusedKernel> as_epilogue(const Group& group, int slot, const Shape& shape, Launch& launch) {
-  if (group.has_rows() || group.plain_copy || group.device != launch.device || group.size() != element_count(shape)) {
+  if (group.has_rows() || group.plain_copy || group.device != launch.device ||
+      group.size() != element_count(shape)) {
     return std::nullopt;
   }
   for (const Term& term : group.terms) {
-    if (term.instruction.kind == Kind::Product && term.source == slot && term.layout != group.identity()) return std::nullopt;
+    if (term.instruction.kind == Kind::Product && term.source == slot && term.layout != group.identity())
+      return std::nullopt;
   }
   Launch extended = launch;
   FusedKernel kernel = FusedBuilder(group, extended, slot).build();
@@ -180,7 +186,9 @@ MatmulKernel describe_product(const Snapshot& graph, const Call& call, const std
   settle_strides(kernel.b.layout.strides, kernel.k, kernel.n);
 
   auto next = operands.begin() + 2;
-  const auto extra = [&](Matmul::Extra which) { return product.has(which) ? std::optional(*next++) : std::nullopt; };
+  const auto extra = [&](Matmul::Extra which) {
+    return product.has(which) ? std::optional(*next++) : std::nullopt;
+  };
   const auto index = [&](Matmul::Extra which, Operand& matrix, int64_t count) -> std::optional<IndexOperand> {
     const std::optional<Operand> indices = extra(which);
     if (!indices) return std::nullopt;
@@ -197,7 +205,8 @@ MatmulKernel describe_product(const Snapshot& graph, const Call& call, const std
   return kernel;
 }
 
-GatherKernel describe_gather(const Snapshot& graph, const Call& call, const std::vector<Operand>& operands, int out) {
+GatherKernel describe_gather(const Snapshot& graph, const Call& call, const std::vector<Operand>& operands,
+                             int out) {
   const Node& node = graph.node(call.node);
   const auto& gather = *node.as<primitive::Gather>();
   const Shape& source_shape = graph.node(graph.inputs(call.node)[0]).shape;
@@ -250,7 +259,8 @@ Lowered lower_call(const Snapshot& graph, const Call& call, const Group*& reader
   } else {
     reader = nullptr;
   }
-  kernel.epilogue = epilogue ? *std::move(epilogue) : storing_epilogue(node.shape, node.dtype, {own_output()});
+  kernel.epilogue =
+      epilogue ? *std::move(epilogue) : storing_epilogue(node.shape, node.dtype, {own_output()});
   simplify_batch(kernel);
   launch.kernel = std::move(kernel);
   return out;

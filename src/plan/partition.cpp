@@ -30,10 +30,10 @@ constexpr int64_t kMaxUnrolledWork = 160;
 
 /// Whether rows that are swept more than once, and so cannot be split, still make a good kernel.
 bool repeated_sweeps_pay(const Group& group, const SmallVector<bool>& along_row) {
-  constexpr int64_t kShort = 256;            // stays in cache whatever its stride
-  constexpr int64_t kQuick = 1 << 15;        // one thread or block is done with it in microseconds
-  constexpr int64_t kEnoughRows = 64;        // to occupy a device
-  constexpr int64_t kLongest = 1 << 22;      // beyond this, an unsplit sum loses accuracy
+  constexpr int64_t kShort = 256;        // stays in cache whatever its stride
+  constexpr int64_t kQuick = 1 << 15;    // one thread or block is done with it in microseconds
+  constexpr int64_t kEnoughRows = 64;    // to occupy a device
+  constexpr int64_t kLongest = 1 << 22;  // beyond this, an unsplit sum loses accuracy
   int64_t length = 1;
   for (size_t axis = 0; axis < along_row.size(); ++axis) length *= along_row[axis] ? group.space[axis] : 1;
   const bool trailing = std::ranges::is_sorted(along_row);
@@ -68,7 +68,8 @@ bool is_matrix_in_place(const Shape& shape, const Strides& strides) {
   const auto runs = [&](size_t unit, size_t other) {
     return (shape[unit] == 1 || strides[unit] == 1) && (shape[other] == 1 || strides[other] >= shape[unit]);
   };
-  return std::ranges::all_of(strides, [](int64_t s) { return s >= 0; }) && (runs(column, row) || runs(row, column));
+  return std::ranges::all_of(strides, [](int64_t s) { return s >= 0; }) &&
+         (runs(column, row) || runs(row, column));
 }
 
 class Partitioner {
@@ -155,7 +156,8 @@ class Partitioner {
   /// Follows merges, puts the earliest kernels first, and drops repeats.
   void tidy(Requests& requests) {
     for (Request& each : requests) {
-      while (group(each).merged_into >= 0) each = {group(each).merged_into, group(each).merged_at + each.term};
+      while (group(each).merged_into >= 0)
+        each = {group(each).merged_into, group(each).merged_at + each.term};
     }
     if (requests.size() < 2) return;
     std::ranges::sort(requests, {}, [&](Request r) { return std::tuple(-group(r).level, r.group, r.term); });
@@ -163,8 +165,9 @@ class Partitioner {
     size_t first_of_group = 0;
     for (const Request each : requests) {
       if (distinct.empty() || distinct.back().group != each.group) first_of_group = distinct.size();
-      const Request* same = std::find_if(distinct.begin() + first_of_group, distinct.end(),
-                                         [&](Request other) { return term(other).layout == term(each).layout; });
+      const Request* same =
+          std::find_if(distinct.begin() + first_of_group, distinct.end(),
+                       [&](Request other) { return term(other).layout == term(each).layout; });
       if (same == distinct.end()) {
         distinct.push_back(each);
       } else {
@@ -194,7 +197,8 @@ class Partitioner {
     };
     for (size_t i = 0; i < requests.size(); ++i) {
       const Group& reader = group(requests[i]);
-      if (distinct_elements(reader.space, term(requests[i]).layout.strides) == reader.size()) theirs.push_back(requests[i]);
+      if (distinct_elements(reader.space, term(requests[i]).layout.strides) == reader.size())
+        theirs.push_back(requests[i]);
       if (theirs.empty() || (i + 1 < requests.size() && requests[i + 1].group == requests[i].group)) continue;
       if (!joins()) ours = theirs;
       theirs.clear();
@@ -211,7 +215,8 @@ class Partitioner {
   bool first_can_store(int index, const Requests& requests) {
     if (!fusion_ || requests.empty()) return false;
     const Group& first = group(requests[0]);
-    return first.level >= needs_[index].level && (requests.size() == 1 || group(requests[1]).level < first.level) &&
+    return first.level >= needs_[index].level &&
+           (requests.size() == 1 || group(requests[1]).level < first.level) &&
            first.can_store(requests[0].term, graph_.node(index).size);
   }
 
@@ -272,7 +277,8 @@ class Partitioner {
   bool cheaper_than_its_base(int index) const {
     const int base = facts_[index].base;
     const bool stays_lazy = !graph_[base].leaf && !graph_[base].wanted && expands(base);
-    return fusion_ && (facts_[index].private_work || stays_lazy) && graph_.node(index).size < graph_.node(base).size;
+    return fusion_ && (facts_[index].private_work || stays_lazy) &&
+           graph_.node(index).size < graph_.node(base).size;
   }
 
   /// Has the node's base stored before `level`, and returns its slot.
@@ -314,7 +320,8 @@ class Partitioner {
 
   bool can_compute(int index, Request request) {
     const Node& node = graph_.node(index);
-    if (node.as<Elementwise>() != nullptr && (group(request).device != graph_[index].device || group(request).full())) {
+    if (node.as<Elementwise>() != nullptr &&
+        (group(request).device != graph_[index].device || group(request).full())) {
       return false;
     }
     return std::ranges::all_of(graph_.inputs(index), [&](int input) {
@@ -357,7 +364,8 @@ class Partitioner {
     const int64_t size = graph_.node(index).size;
     if (length < 2 || reader.has_rows() || reader.plain_copy || reader.size() / length != size) return;
     const SmallVector<bool> axes = broadcast_axes(term(at).layout);
-    if (covers_once(reader.space, term(at).layout, size) && repeated_sweeps_pay(reader, axes)) reader.along_row = axes;
+    if (covers_once(reader.space, term(at).layout, size) && repeated_sweeps_pay(reader, axes))
+      reader.along_row = axes;
   }
 
   bool recomputing_pays(int index, const Requests& requests) {
@@ -379,10 +387,13 @@ class Partitioner {
     if (kernels > 1 && !expands(index)) return false;
     if (requests.size() == 1 && facts.work <= kFreeWork) return true;
     // A wide broadcast may not even fit in memory.
-    if (node.bytes() / 8 >= facts.source_bytes && evaluations <= size * std::min<int>(kernels, kMaxRecomputations)) return true;
+    if (node.bytes() / 8 >= facts.source_bytes &&
+        evaluations <= size * std::min<int>(kernels, kMaxRecomputations))
+      return true;
     if (requests.size() > kMaxRecomputations) return false;
     const bool chains = graph_[index].device == DeviceType::cpu && kernels == 1 && requests.size() > 1;
-    return (evaluations - size) * static_cast<double>(facts.work) <= size * (chains ? kCachedStoreWork : kStoreWork) + kLaunchWork;
+    return (evaluations - size) * static_cast<double>(facts.work) <=
+           size * (chains ? kCachedStoreWork : kStoreWork) + kLaunchWork;
   }
 
   void place_map(int index, const Requests& requests) {
@@ -447,7 +458,8 @@ class Partitioner {
     Layout layout = *to_start.after(host.space, term(at).layout);
     for (size_t axis = 0; axis < host.space.size(); ++axis) layout.strides[axis] += in_row.strides[axis];
     const int arg = request(input, at.group, std::move(layout), false);
-    term(at).instruction = {.kind = Kind::Reduce, .dtype = node.dtype, .reducer = reduce.reducer, .args = {arg, -1, -1}};
+    term(at).instruction = {
+        .kind = Kind::Reduce, .dtype = node.dtype, .reducer = reduce.reducer, .args = {arg, -1, -1}};
     return true;
   }
 
@@ -456,7 +468,8 @@ class Partitioner {
     const Reducer reducer = graph_.node(index).as<Reduce>()->reducer;
     const int input = graph_.inputs(index)[0];
     const int64_t length = element_count(rows.shape);
-    if (finds_position(reducer) || length > kMaxUnrolledLength || length * facts_[input].work > kMaxUnrolledWork ||
+    if (finds_position(reducer) || length > kMaxUnrolledLength ||
+        length * facts_[input].work > kMaxUnrolledWork ||
         graph_.node(input).bytes() / 4 < facts_[input].source_bytes) {
       return false;
     }
@@ -468,8 +481,10 @@ class Partitioner {
       const int element = request(input, at.group, layout, false);
       const int combined = i == 0 ? element : i + 1 == length ? at.term : group(at).add_term(dtype, layout);
       if (i > 0) {
-        group(at).terms[combined].instruction = {
-            .kind = Kind::Apply, .dtype = dtype, .op = kCombine[static_cast<int>(reducer)], .args = {total, element, -1}};
+        group(at).terms[combined].instruction = {.kind = Kind::Apply,
+                                                 .dtype = dtype,
+                                                 .op = kCombine[static_cast<int>(reducer)],
+                                                 .args = {total, element, -1}};
       }
       total = combined;
     }
@@ -478,8 +493,8 @@ class Partitioner {
 
   void place_own_kernels(int index, const Requests& requests) {
     const Node& node = graph_.node(index);
-    const bool only_read_by_terms = needs_[index].slot < 0 && !graph_[index].held && !needs_[index].viewed &&
-                                    !needs_[index].pinned;
+    const bool only_read_by_terms =
+        needs_[index].slot < 0 && !graph_[index].held && !needs_[index].viewed && !needs_[index].pinned;
     const int slot = slot_for(index);
     const int level = level_before(index, requests);
     for (const Request each : requests) load(each, slot);
@@ -496,7 +511,8 @@ class Partitioner {
     } else {
       const bool is_product = node.as<Matmul>() != nullptr;
       Call call{index, level, slot, {}};
-      for (size_t i = 0; i < inputs.size(); ++i) call.operands.push_back(operand(call, inputs[i], is_product && i < 2));
+      for (size_t i = 0; i < inputs.size(); ++i)
+        call.operands.push_back(operand(call, inputs[i], is_product && i < 2));
       out_.calls.push_back(std::move(call));
       // Whether the reader can be its epilogue is known only once that group is complete.
       if (is_product && fusion_ && only_read_by_terms && requests.size() == 1) {
@@ -539,7 +555,8 @@ class Partitioner {
     }
     const int slot = new_slot(element_count(distinct) * static_cast<int64_t>(size_of(node.dtype)));
     needs_[index].requests.push_back(start_group(call.node, call.level + 1, node.dtype, distinct,
-                                                 {row_major_strides(node.shape)}, slot, {row_major_strides(distinct)}));
+                                                 {row_major_strides(node.shape)}, slot,
+                                                 {row_major_strides(distinct)}));
     return {slot, node.dtype, {broadcast_strides(distinct, node.shape)}};
   }
 

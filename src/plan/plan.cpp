@@ -10,8 +10,12 @@
 namespace wootz::plan {
 namespace {
 
-std::span<const int> inputs_of(const Launch& launch) { return std::span(launch.slots).first(launch.input_count); }
-std::span<const int> outputs_of(const Launch& launch) { return std::span(launch.slots).subspan(launch.input_count); }
+std::span<const int> inputs_of(const Launch& launch) {
+  return std::span(launch.slots).first(launch.input_count);
+}
+std::span<const int> outputs_of(const Launch& launch) {
+  return std::span(launch.slots).subspan(launch.input_count);
+}
 
 /// Follows the order in which the program made its arrays as far as dependencies allow, so that
 /// no more is alive at once than if it had run eagerly.
@@ -63,7 +67,8 @@ struct Lifetime {
 int settled_at(const Launch& launch, const Partition& parts, const std::vector<Lifetime>& lifetimes) {
   int settled = 0;
   for (const int slot : outputs_of(launch)) {
-    settled = std::max(settled, parts.slots[slot].node >= 0 ? lifetimes[slot].last_write : lifetimes[slot].needed_until);
+    settled = std::max(
+        settled, parts.slots[slot].node >= 0 ? lifetimes[slot].last_write : lifetimes[slot].needed_until);
   }
   return settled;
 }
@@ -96,7 +101,8 @@ bool can_overwrite(const FusedKernel& kernel, int input) {
          });
 }
 
-int find_donor(const Launch& launch, int step, int slot, const Partition& parts, const std::vector<Lifetime>& lifetimes) {
+int find_donor(const Launch& launch, int step, int slot, const Partition& parts,
+               const std::vector<Lifetime>& lifetimes) {
   const auto* kernel = std::get_if<FusedKernel>(&launch.kernel);
   if (kernel == nullptr || launch.slots[kernel->stores.back().access.buffer] != slot) return -1;
   const int settled = settled_at(launch, parts, lifetimes);

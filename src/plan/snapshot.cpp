@@ -77,8 +77,7 @@ void Snapshot::describe(int index) {
     return;
   }
   put_all(inputs(index));
-  std::visit(Overloaded{[](Data) {}, [](Constant) {}, [](Iota) {},
-                        [&](Elementwise each) { put(each.op); },
+  std::visit(Overloaded{[](Data) {}, [](Constant) {}, [](Iota) {}, [&](Elementwise each) { put(each.op); },
                         [&](Reduce each) { put(each.reducer, each.axes); },
                         [&](const View& each) {
                           put_all(each.layout.strides);

@@ -17,14 +17,17 @@ thread_local int default_streams[] = {0, 1};
 
 void require(Device device) {
   if (device.index != 0) {
-    fail("{} does not exist: Wootz uses the CPU and one GPU, which CUDA_VISIBLE_DEVICES picks", to_string(device));
+    fail("{} does not exist: Wootz uses the CPU and one GPU, which CUDA_VISIBLE_DEVICES picks",
+         to_string(device));
   }
   runtime::backend(device.type);
 }
 
 }  // namespace
 
-Backend& runtime::backend(DeviceType device) { return device == Device::cpu ? cpu::backend() : cuda::backend(); }
+Backend& runtime::backend(DeviceType device) {
+  return device == Device::cpu ? cpu::backend() : cuda::backend();
+}
 
 Device default_device() {
   int type = default_type.load(std::memory_order_relaxed);
@@ -70,7 +73,9 @@ Stream to_stream(const StreamOrDevice& where) {
   return {default_streams[static_cast<int>(device.type)], device};
 }
 
-void synchronize(const StreamOrDevice& where) { runtime::backend(to_stream(where).device.type).synchronize(); }
+void synchronize(const StreamOrDevice& where) {
+  runtime::backend(to_stream(where).device.type).synchronize();
+}
 
 StreamContext::StreamContext(const StreamOrDevice& where)
     : previous_device_(default_device()), previous_stream_(default_stream(to_stream(where).device)) {
@@ -88,7 +93,9 @@ std::string to_string(Device device) {
   return fmt::format("Device({}, {})", device.type == Device::cpu ? "cpu" : "gpu", device.index);
 }
 
-std::string to_string(Stream stream) { return fmt::format("Stream({}, {})", to_string(stream.device), stream.index); }
+std::string to_string(Stream stream) {
+  return fmt::format("Stream({}, {})", to_string(stream.device), stream.index);
+}
 
 std::vector<std::string> cpu_targets() { return cpu::targets(); }
 std::string kernel_cache_directory() { return cuda::cache_directory(); }

@@ -40,7 +40,8 @@ void unlock_after_fork() {
   runtime::memory_lock().unlock();
   evaluator().lock.unlock();
 }
-[[maybe_unused]] const int fork_handlers = pthread_atfork(lock_for_fork, unlock_after_fork, unlock_after_fork);
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork(lock_for_fork, unlock_after_fork, unlock_after_fork);
 
 /// Returns what must be waited for before the arrays are known to be ready.
 Fences start(std::span<const array> arrays) {
@@ -56,7 +57,8 @@ Fences start(std::span<const array> arrays) {
   Fences fences;
   for (const array& each : arrays) {
     const Buffer& buffer = *each.node()->storage.buffer;
-    if (buffer.written != nullptr && (fences.empty() || fences.back() != buffer.written)) fences.push_back(buffer.written);
+    if (buffer.written != nullptr && (fences.empty() || fences.back() != buffer.written))
+      fences.push_back(buffer.written);
     fences.insert(fences.end(), buffer.checks.begin(), buffer.checks.end());
   }
   return fences;

@@ -44,7 +44,8 @@ void Execution::launch(const plan::Launch& launch, const Executable& executable)
     }
   };
   bind(0, launch.input_count);
-  const Memory workspace = executable.workspace_bytes() > 0 ? allocate(launch.device, executable.workspace_bytes()) : Memory();
+  const Memory workspace =
+      executable.workspace_bytes() > 0 ? allocate(launch.device, executable.workspace_bytes()) : Memory();
   for (const plan::Allocation& allocation : launch.allocations) {
     if (!take_over(allocation, launch.device)) {
       slots_[allocation.slot].buffer = new_buffer(launch.device, allocation.bytes);

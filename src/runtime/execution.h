@@ -9,7 +9,8 @@ class Execution {
  public:
   /// The shared buffers that it reads are added to `borrowed`, which must outlive the lock: their
   /// owners' release code may wait for other locks.
-  Execution(const plan::Snapshot& graph, const Program& program, std::vector<std::shared_ptr<Buffer>>& borrowed);
+  Execution(const plan::Snapshot& graph, const Program& program,
+            std::vector<std::shared_ptr<Buffer>>& borrowed);
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
   ~Execution();

@@ -46,12 +46,15 @@ void summarize_code(const FusedKernel& kernel, KernelSummary& summary, int link 
     const Reach reach = reach_of(kernel.shape, {strides, each.access.offset});
     const auto item = static_cast<int64_t>(size_of(each.dtype));
     Reads& reads = by_buffer[each.access.buffer];
-    reads = {reads.total + bytes_of(kernel.shape, strides, each.dtype), std::min(reads.lowest, reach.lowest * item),
-             std::max(reads.end, (reach.highest + 1) * item)};
+    reads = {reads.total + bytes_of(kernel.shape, strides, each.dtype),
+             std::min(reads.lowest, reach.lowest * item), std::max(reads.end, (reach.highest + 1) * item)};
   }
-  for (const auto& [buffer, reads] : by_buffer) summary.bytes_read += std::min(reads.total, reads.end - reads.lowest);
+  for (const auto& [buffer, reads] : by_buffer)
+    summary.bytes_read += std::min(reads.total, reads.end - reads.lowest);
   for (const Store& store : kernel.stores) {
-    if (store.access.buffer < link) summary.bytes_written += bytes_of(kernel.shape, kernel.strides_of(store.access), kernel.code[store.value].dtype);
+    if (store.access.buffer < link)
+      summary.bytes_written +=
+          bytes_of(kernel.shape, kernel.strides_of(store.access), kernel.code[store.value].dtype);
   }
 }
 
@@ -59,7 +62,8 @@ void summarize(const FusedKernel& kernel, KernelSummary& summary) {
   const Passes passes(kernel);
   summary.kind = passes.reductions == 0 ? "map" : passes.splittable() ? "reduce" : "row";
   summary.extent = kernel.is_map() ? lengths(kernel.shape)
-                                   : fmt::format("{} rows of {}", lengths(kernel.outer_shape()), lengths(kernel.inner_shape()));
+                                   : fmt::format("{} rows of {}", lengths(kernel.outer_shape()),
+                                                 lengths(kernel.inner_shape()));
   summarize_code(kernel, summary);
   if (summary.ops.empty()) summary.ops.emplace_back(summary.bytes_read > 0 ? "copy" : "fill");
 }
@@ -72,7 +76,8 @@ void summarize(const ChainKernel& kernel, KernelSummary& summary) {
 
 void summarize(const MatmulKernel& kernel, KernelSummary& summary) {
   summary.kind = "matmul";
-  summary.extent = fmt::format("{} of {}x{} @ {}x{}", lengths(kernel.batch), kernel.m, kernel.k, kernel.k, kernel.n);
+  summary.extent =
+      fmt::format("{} of {}x{} @ {}x{}", lengths(kernel.batch), kernel.m, kernel.k, kernel.k, kernel.n);
   summary.ops.emplace_back(kernel.masked()                    ? "block_masked_mm"
                            : kernel.a_index || kernel.b_index ? "gather_mm"
                            : kernel.segments                  ? "segmented_mm"
@@ -115,7 +120,8 @@ std::vector<KernelSummary> planned_kernels(std::span<const array> arrays, bool w
   for (const plan::Launch& launch : plan_for(arrays).launches) {
     KernelSummary& summary = summaries.emplace_back(KernelSummary{.device = launch.device});
     std::visit([&](const auto& kernel) { summarize(kernel, summary); }, launch.kernel);
-    if (launch.plain_copy && launch.allocations[0].donor >= 0) summary.ops = {"copy (skipped if the buffer is unshared)"};
+    if (launch.plain_copy && launch.allocations[0].donor >= 0)
+      summary.ops = {"copy (skipped if the buffer is unshared)"};
     if (with_source) summary.source = runtime::backend(launch.device).source(launch.kernel);
   }
   return summaries;

@@ -48,7 +48,8 @@ class Pool {
   void shrink_to(size_t bytes) {
     while (cached > bytes) {
       std::erase_if(bins_, [](const auto& entry) { return entry.second.empty(); });
-      auto& [oldest_key, bin] = *std::ranges::min_element(bins_, {}, [](const auto& e) { return e.second.front().freed; });
+      auto& [oldest_key, bin] =
+          *std::ranges::min_element(bins_, {}, [](const auto& e) { return e.second.front().freed; });
       const size_t capacity = oldest_key & ~size_t{1};
       owners_[oldest_key & 1]->release(bin.front().pointer, capacity);
       bin.pop_front();
@@ -96,8 +97,8 @@ class Pool {
       pointer = owner.allocate(capacity);
     }
     if (pointer == nullptr) {
-      fail<OutOfMemory>("out of memory on {}: asked for {} bytes with {} in use, of {} in all", to_string(Device(device)),
-                        capacity, active, owner.total_memory());
+      fail<OutOfMemory>("out of memory on {}: asked for {} bytes with {} in use, of {} in all",
+                        to_string(Device(device)), capacity, active, owner.total_memory());
     }
     return pointer;
   }
@@ -118,12 +119,12 @@ void give_back(void* pointer, size_t capacity) {
   pool().give(kDevice, pointer, capacity);
 }
 
-size_t read_counter(size_t Pool::*counter) {
+size_t read_counter(size_t Pool::* counter) {
   const std::scoped_lock guard(pool().lock);
   return pool().*counter;
 }
 
-size_t set_limit(size_t Pool::*limit, size_t bytes) {
+size_t set_limit(size_t Pool::* limit, size_t bytes) {
   const std::scoped_lock guard(pool().lock);
   const size_t previous = std::exchange(pool().*limit, bytes);
   pool().shrink_to(pool().allowance(0));
@@ -136,7 +137,8 @@ std::mutex& runtime::memory_lock() { return pool().lock; }
 
 Memory runtime::allocate(DeviceType device, size_t bytes) {
   const size_t capacity = capacity_for(bytes);
-  return {pool().take(device, capacity), capacity, device == Device::cpu ? give_back<Device::cpu> : give_back<Device::gpu>};
+  return {pool().take(device, capacity), capacity,
+          device == Device::cpu ? give_back<Device::cpu> : give_back<Device::gpu>};
 }
 
 std::shared_ptr<Buffer> runtime::new_buffer(DeviceType device, size_t bytes) {

@@ -20,51 +20,65 @@ bool merges_rows(const MatmulKernel& kernel) { return kernel.b_index && kernel.c
 
 std::unique_ptr<Method> choose_method(const MatmulKernel& kernel) {
   const int64_t batch = kernel.batch_count();
-  const int64_t count = merges_rows(kernel) ? std::min(batch, kernel.b_index->axis_size * distinct_elements(kernel.batch, kernel.b.layout.strides)) : batch;
+  const int64_t count = merges_rows(kernel)
+                            ? std::min(batch, kernel.b_index->axis_size *
+                                                  distinct_elements(kernel.batch, kernel.b.layout.strides))
+                            : batch;
   const int64_t rows = kernel.m * ceil_div(batch, count);
   const bool few_columns = kernel.n <= kMaxVectors && !merges_rows(kernel);
-  if (kernel.a.dtype == complex64 || !(few_columns || rows <= kMaxVectors)) return packed_method(kernel, rows, count);
+  if (kernel.a.dtype == complex64 || !(few_columns || rows <= kMaxVectors))
+    return packed_method(kernel, rows, count);
   return vector_method(kernel, few_columns && (rows > kMaxVectors || kernel.column_stride(kernel.a) == 1));
 }
 
 class Matmul final : public CpuKernel {
  public:
   Matmul(const MatmulKernel& kernel, bool named)
-      : kernel_(kernel), method_(choose_method(kernel)), item_(static_cast<int64_t>(size_of(kernel.a.dtype))),
-        sum_dtype_(widened(kernel.a.dtype)), sum_item_(static_cast<int64_t>(size_of(sum_dtype_))),
-        splits_(ceil_div(kernel.k, method_->piece_depth)), copy_(tile_copy(sum_item_)) {
+      : kernel_(kernel),
+        method_(choose_method(kernel)),
+        item_(static_cast<int64_t>(size_of(kernel.a.dtype))),
+        sum_dtype_(widened(kernel.a.dtype)),
+        sum_item_(static_cast<int64_t>(size_of(sum_dtype_))),
+        splits_(ceil_div(kernel.k, method_->piece_depth)),
+        copy_(tile_copy(sum_item_)) {
     // The epilogue may read a round of the machine beyond the sums.
     constexpr int64_t kOverrun = 1024;
     scratch_.add(method_->scratch_bytes + kOverrun);
     joined_ = scratch_.add(kJoinedRows * method_->sum_pitch * sum_item_ + kOverrun);
     if (!kernel.stores_product() || kernel.product_dtype != sum_dtype_ || splits_ > 1) {
       const Instruction sum{.kind = Instruction::Kind::Product, .dtype = sum_dtype_};
-      epilogue_.emplace(with_product_from(kernel.epilogue, {&sum, 1}), PatchMap::Options{tile_columns(), method_->sum_pitch}, scratch_, named);
+      epilogue_.emplace(with_product_from(kernel.epilogue, {&sum, 1}),
+                        PatchMap::Options{tile_columns(), method_->sum_pitch}, scratch_, named);
     }
   }
 
   size_t workspace_bytes() const override { return splits_ > 1 ? splits_ * split_bytes() : 0; }
 
   std::string listing() const override {
-    return fmt::format("  {} in pieces of {} by {}, with k in {} part{}\n{}", method_->name(), method_->piece_rows, method_->piece_columns, splits_,
-                       splits_ > 1 ? "s" : "", epilogue_ ? "  for each element:\n" + epilogue_->listing() : "");
+    return fmt::format("  {} in pieces of {} by {}, with k in {} part{}\n{}", method_->name(),
+                       method_->piece_rows, method_->piece_columns, splits_, splits_ > 1 ? "s" : "",
+                       epilogue_ ? "  for each element:\n" + epilogue_->listing() : "");
   }
 
   void run(const Arguments& arguments) const override {
-    const SmallVector<uint64_t, 16> scalars = epilogue_ ? epilogue_->setup().scalars(arguments.scalars) : SmallVector<uint64_t, 16>();
+    const SmallVector<uint64_t, 16> scalars =
+        epilogue_ ? epilogue_->setup().scalars(arguments.scalars) : SmallVector<uint64_t, 16>();
     const auto start_task = [&] {
       char* own = scratch(scratch_.size());
       if (epilogue_) epilogue_->forget_staged(own);
       return Tile{arguments.buffers, scalars.data(), own};
     };
-    const std::vector<Product::Member> members = merges_rows(kernel_) ? sorted_members(arguments) : std::vector<Product::Member>();
+    const std::vector<Product::Member> members =
+        merges_rows(kernel_) ? sorted_members(arguments) : std::vector<Product::Member>();
     const std::vector<std::span<const Product::Member>> shares = share_out(arguments, members);
 
     const int64_t across = ceil_div(kernel_.n, method_->piece_columns);
     const int64_t down = ceil_div(kernel_.m, method_->piece_rows);
-    const int64_t pieces = (shares.empty() ? kernel_.batch_count() : static_cast<int64_t>(shares.size())) * down * across * splits_;
+    const int64_t pieces = (shares.empty() ? kernel_.batch_count() : static_cast<int64_t>(shares.size())) *
+                           down * across * splits_;
     constexpr int64_t kTaskWork = 1 << 19, kPieceOverhead = 1 << 12;
-    const int64_t work = std::clamp(kernel_.m, kMaxVectors, method_->piece_rows) * std::clamp(kernel_.n, kMaxVectors, std::max(method_->piece_columns, kMaxVectors)) *
+    const int64_t work = std::clamp(kernel_.m, kMaxVectors, method_->piece_rows) *
+                         std::clamp(kernel_.n, kMaxVectors, std::max(method_->piece_columns, kMaxVectors)) *
                          std::min(kernel_.k, method_->piece_depth);
     const int64_t per_task = ceil_div(kTaskWork, work + kPieceOverhead);
     parallel_for(ceil_div(pieces, per_task), [&](int64_t task) {
@@ -76,8 +90,12 @@ class Matmul final : public CpuKernel {
         const int64_t split = i / across % splits_;
         const int64_t row = i / (across * splits_) % down * method_->piece_rows;
         const int64_t column = i % across * method_->piece_columns;
-        const Piece piece{row, std::min(method_->piece_rows, product.rows - row), column, std::min(method_->piece_columns, kernel_.n - column),
-                          std::min(split * method_->piece_depth, product.k), std::min((split + 1) * method_->piece_depth, product.k)};
+        const Piece piece{row,
+                          std::min(method_->piece_rows, product.rows - row),
+                          column,
+                          std::min(method_->piece_columns, kernel_.n - column),
+                          std::min(split * method_->piece_depth, product.k),
+                          std::min((split + 1) * method_->piece_depth, product.k)};
         method_->compute(product, piece, tile.scratch, Sink(*this, arguments, tile, product, split));
       }
     });
@@ -89,7 +107,8 @@ class Matmul final : public CpuKernel {
 
   class Sink final : public SumSink {
    public:
-    Sink(const Matmul& owner, const Arguments& arguments, const Tile& tile, const Product& product, int64_t split)
+    Sink(const Matmul& owner, const Arguments& arguments, const Tile& tile, const Product& product,
+         int64_t split)
         : owner_(owner), tile_(tile), product_(product) {
       const Access& out = owner.kernel_.epilogue.stores[0].access;
       if (owner.splits_ > 1) {
@@ -100,7 +119,9 @@ class Matmul final : public CpuKernel {
     }
 
     char* in_place(const Piece& piece) const override {
-      return plain_ != nullptr && product_.members.size() == 1 ? plain_at(product_.members[0].batch, piece.row, piece.column) : nullptr;
+      return plain_ != nullptr && product_.members.size() == 1
+                 ? plain_at(product_.members[0].batch, piece.row, piece.column)
+                 : nullptr;
     }
 
     void take(const char* sums, int64_t row, int64_t rows, int64_t column, int64_t columns) const override {
@@ -110,7 +131,8 @@ class Matmul final : public CpuKernel {
         const int64_t own_row = row % product_.m;
         some = std::min(rows, product_.m - own_row);
         if (plain_ != nullptr) {
-          owner_.copy_(plain_at(batch, own_row, column), {owner_.kernel_.n, 1}, sums, {pitch, 1}, some, columns);
+          owner_.copy_(plain_at(batch, own_row, column), {owner_.kernel_.n, 1}, sums, {pitch, 1}, some,
+                       columns);
         } else {
           owner_.epilogue_->run(tile_, {batch, own_row, some, column, columns}, sums);
         }
@@ -132,25 +154,32 @@ class Matmul final : public CpuKernel {
   int64_t tile_columns() const { return std::min(method_->piece_columns, method_->sum_pitch); }
   int64_t split_bytes() const { return kernel_.batch_count() * kernel_.m * kernel_.n * sum_item_; }
 
-  int64_t offset_in(const Operand& operand, int64_t batch) const { return operand.layout.offset + offset_of(batch, kernel_.batch, operand.layout.strides); }
+  int64_t offset_in(const Operand& operand, int64_t batch) const {
+    return operand.layout.offset + offset_of(batch, kernel_.batch, operand.layout.strides);
+  }
 
-  const char* matrix_at(const Arguments& arguments, const Operand& matrix, const std::optional<IndexOperand>& index, int64_t batch) const {
+  const char* matrix_at(const Arguments& arguments, const Operand& matrix,
+                        const std::optional<IndexOperand>& index, int64_t batch) const {
     int64_t offset = offset_in(matrix, batch);
     if (index) {
-      const int64_t picked = integer_at(arguments.buffers[index->indices.buffer], index->indices.dtype, offset_in(index->indices, batch));
+      const int64_t picked = integer_at(arguments.buffers[index->indices.buffer], index->indices.dtype,
+                                        offset_in(index->indices, batch));
       offset += checked_index("gather_mm", picked, index->axis_size) * index->axis_stride;
     }
     return arguments.buffers[matrix.buffer] + offset * item_;
   }
 
-  const char* b_at(const Arguments& arguments, int64_t batch) const { return matrix_at(arguments, kernel_.b, kernel_.b_index, batch); }
+  const char* b_at(const Arguments& arguments, int64_t batch) const {
+    return matrix_at(arguments, kernel_.b, kernel_.b_index, batch);
+  }
 
   /// The first k of a batch element, and the one after its last.
   std::pair<int64_t, int64_t> segment(const Arguments& arguments, int64_t batch) const {
     if (!kernel_.segments) return {0, kernel_.k};
     const Operand& ends = *kernel_.segments;
     const auto end = [&](int64_t which) {
-      const int64_t k = integer_at(arguments.buffers[ends.buffer], ends.dtype, offset_in(ends, batch) + which * ends.layout.strides.back());
+      const int64_t k = integer_at(arguments.buffers[ends.buffer], ends.dtype,
+                                   offset_in(ends, batch) + which * ends.layout.strides.back());
       if (k < 0 || k > kernel_.k) fail_index("segmented_mm", k, kernel_.k);
       return k;
     };
@@ -158,13 +187,15 @@ class Matmul final : public CpuKernel {
   }
 
   Product::Member member(const Arguments& arguments, int64_t batch) const {
-    return {batch, matrix_at(arguments, kernel_.a, kernel_.a_index, batch) + segment(arguments, batch).first * kernel_.column_stride(kernel_.a) * item_};
+    return {batch, matrix_at(arguments, kernel_.a, kernel_.a_index, batch) +
+                       segment(arguments, batch).first * kernel_.column_stride(kernel_.a) * item_};
   }
 
   /// Every batch element, those with the same `b` together.
   std::vector<Product::Member> sorted_members(const Arguments& arguments) const {
     std::vector<std::pair<const char*, int64_t>> order(kernel_.batch_count());
-    for (int64_t batch = 0; batch < kernel_.batch_count(); ++batch) order[batch] = {b_at(arguments, batch), batch};
+    for (int64_t batch = 0; batch < kernel_.batch_count(); ++batch)
+      order[batch] = {b_at(arguments, batch), batch};
     if (!std::ranges::is_sorted(order)) std::ranges::sort(order);
     std::vector<Product::Member> members;
     members.reserve(order.size());
@@ -173,7 +204,8 @@ class Matmul final : public CpuKernel {
   }
 
   /// Cuts the members into runs that have one `b` and about one piece's rows.
-  std::vector<std::span<const Product::Member>> share_out(const Arguments& arguments, std::span<const Product::Member> members) const {
+  std::vector<std::span<const Product::Member>> share_out(const Arguments& arguments,
+                                                          std::span<const Product::Member> members) const {
     const size_t most = std::max<int64_t>(method_->piece_rows / kernel_.m, 1);
     std::vector<std::span<const Product::Member>> shares;
     while (!members.empty()) {
@@ -190,8 +222,11 @@ class Matmul final : public CpuKernel {
     const int64_t batch = members[0].batch;
     const auto mask = [&](const std::optional<Operand>& given) -> Mask {
       if (!given) return {};
-      return {arguments.buffers[given->buffer] + offset_in(*given, batch) * static_cast<int64_t>(size_of(given->dtype)), given->dtype,
-              {kernel_.row_stride(*given), kernel_.column_stride(*given)}, std::countr_zero(static_cast<unsigned>(kernel_.block_size))};
+      return {arguments.buffers[given->buffer] +
+                  offset_in(*given, batch) * static_cast<int64_t>(size_of(given->dtype)),
+              given->dtype,
+              {kernel_.row_stride(*given), kernel_.column_stride(*given)},
+              std::countr_zero(static_cast<unsigned>(kernel_.block_size))};
     };
     const auto [first, last] = segment(arguments, batch);
     return {.members = members,
@@ -230,7 +265,8 @@ class Matmul final : public CpuKernel {
     const int64_t across = ceil_div(kernel_.n, tile_columns());
     const int64_t down = ceil_div(kernel_.m, kJoinedRows);
     const int64_t tiles = kernel_.batch_count() * down * across;
-    const int64_t per_task = ceil_div(kSumsPerTask, std::min(kernel_.m, kJoinedRows) * std::min(kernel_.n, tile_columns()) * splits_);
+    const int64_t per_task = ceil_div(
+        kSumsPerTask, std::min(kernel_.m, kJoinedRows) * std::min(kernel_.n, tile_columns()) * splits_);
     parallel_for(ceil_div(tiles, per_task), [&](int64_t task) {
       const Tile tile = start_task();
       for (int64_t i = task * per_task; i < std::min(tiles, (task + 1) * per_task); ++i) {
@@ -241,7 +277,8 @@ class Matmul final : public CpuKernel {
         const int64_t columns = std::min(tile_columns(), kernel_.n - column);
         for (int64_t r = 0; r < rows; ++r) {
           char* to = tile.scratch + joined_ + r * method_->sum_pitch * sum_item_;
-          const char* first = arguments.workspace + ((batch * kernel_.m + row + r) * kernel_.n + column) * sum_item_;
+          const char* first =
+              arguments.workspace + ((batch * kernel_.m + row + r) * kernel_.n + column) * sum_item_;
           sum_dtype_ == float64 ? add_splits(reinterpret_cast<double*>(to), first, columns)
                                 : add_splits(reinterpret_cast<float*>(to), first, columns * sum_item_ / 4);
         }
@@ -266,6 +303,8 @@ class Matmul final : public CpuKernel {
 
 }  // namespace
 
-std::unique_ptr<CpuKernel> make_kernel(const MatmulKernel& kernel, bool named) { return std::make_unique<Matmul>(kernel, named); }
+std::unique_ptr<CpuKernel> make_kernel(const MatmulKernel& kernel, bool named) {
+  return std::make_unique<Matmul>(kernel, named);
+}
 
 }  // namespace wootz::cpu

@@ -104,13 +104,15 @@ HWY_INLINE void convert_run(LaneOf<T>* to, const T* from, int64_t count, double 
     HWY_UNROLL(4)
     for (int64_t i = 0; i < kPadded; i += kStep) hn::Store(hn::Mul(load_lanes(from + i), factor), d, to + i);
   } else {
-    for (int64_t i = 0; i < kPadded; i += kStep) hn::Store(hn::Mul(load_lanes(from + i, std::max<int64_t>(count - i, 0)), factor), d, to + i);
+    for (int64_t i = 0; i < kPadded; i += kStep)
+      hn::Store(hn::Mul(load_lanes(from + i, std::max<int64_t>(count - i, 0)), factor), d, to + i);
   }
 }
 
 /// The block with adjacent columns: where it is if they are, else transposed into `spare`.
 template <class T>
-HWY_INLINE std::pair<const T*, int64_t> with_adjacent_columns(Matrix from, int64_t rows, int64_t columns, T* spare, int64_t pitch, TileCopy copy) {
+HWY_INLINE std::pair<const T*, int64_t> with_adjacent_columns(Matrix from, int64_t rows, int64_t columns,
+                                                              T* spare, int64_t pitch, TileCopy copy) {
   if (from.strides.lane == 1) return {reinterpret_cast<const T*>(from.data), from.strides.line};
   copy(spare, {pitch, 1}, from.data, from.strides, rows, columns);
   return {spare, pitch};
@@ -118,14 +120,17 @@ HWY_INLINE std::pair<const T*, int64_t> with_adjacent_columns(Matrix from, int64
 
 /// Calls `pack(row, values)` for each row of a block of `a`, with its values adjacent.
 template <class T, class Pack>
-HWY_INLINE void each_row_of_a(const char* const* starts, int64_t k_stride, int64_t rows, int64_t depth, TileCopy copy, Pack pack) {
+HWY_INLINE void each_row_of_a(const char* const* starts, int64_t k_stride, int64_t rows, int64_t depth,
+                              TileCopy copy, Pack pack) {
   HWY_ALIGN T spare[kRows * kDepth];
   if (k_stride != 1) copy(spare, {kDepth, 1}, starts[0], {1, k_stride}, rows, depth);
-  for (int64_t row = 0; row < rows; ++row) pack(row, k_stride == 1 ? reinterpret_cast<const T*>(starts[row]) : spare + row * kDepth);
+  for (int64_t row = 0; row < rows; ++row)
+    pack(row, k_stride == 1 ? reinterpret_cast<const T*>(starts[row]) : spare + row * kDepth);
 }
 
 template <class T>
-void pack_a(char* to, const char* const* starts, int64_t k_stride, int64_t rows, int64_t depth, double scale, TileCopy copy) {
+void pack_a(char* to, const char* const* starts, int64_t k_stride, int64_t rows, int64_t depth, double scale,
+            TileCopy copy) {
   each_row_of_a<T>(starts, k_stride, rows, depth, copy, [&](int64_t row, const T* values) HWY_ATTR {
     convert_run<kDepth>(reinterpret_cast<LaneOf<T>*>(to) + row * kDepth, values, depth, scale);
   });
@@ -136,16 +141,21 @@ void pack_b(char* to, Matrix from, int64_t depth, int64_t columns, double scale,
   constexpr int64_t kWidth = kColumns<LaneOf<T>>;
   HWY_ALIGN T spare[kDepth * kWidth];
   const auto [values, pitch] = with_adjacent_columns<T>(from, depth, columns, spare, kWidth, copy);
-  for (int64_t k = 0; k < depth; ++k) convert_run<kWidth>(reinterpret_cast<LaneOf<T>*>(to) + k * kWidth, values + k * pitch, columns, scale);
+  for (int64_t k = 0; k < depth; ++k)
+    convert_run<kWidth>(reinterpret_cast<LaneOf<T>*>(to) + k * kWidth, values + k * pitch, columns, scale);
 }
 
-void pack_a_pairs(char* to, const char* const* starts, int64_t k_stride, int64_t rows, int64_t depth, double /*scale*/, TileCopy copy) {
+void pack_a_pairs(char* to, const char* const* starts, int64_t k_stride, int64_t rows, int64_t depth,
+                  double /*scale*/, TileCopy copy) {
   const hn::ScalableTag<uint16_t> d;
-  each_row_of_a<uint16_t>(starts, k_stride, rows, depth, copy, [&](int64_t row, const uint16_t* values) HWY_ATTR {
-    for (int64_t i = 0; i < kDepth; i += kLanes<uint16_t>) {
-      hn::Store(hn::LoadN(d, values + i, std::max<int64_t>(depth - i, 0)), d, reinterpret_cast<uint16_t*>(to) + row * kDepth + i);
-    }
-  });
+  each_row_of_a<uint16_t>(
+      starts, k_stride, rows, depth, copy, [&](int64_t row, const uint16_t* values) HWY_ATTR {
+        for (int64_t i = 0; i < kDepth; i += kLanes<uint16_t>) {
+          hn::Store(depth == kDepth ? hn::LoadU(d, values + i)
+                                    : hn::LoadN(d, values + i, std::max<int64_t>(depth - i, 0)),
+                    d, reinterpret_cast<uint16_t*>(to) + row * kDepth + i);
+        }
+      });
 }
 
 void pack_b_pairs(char* to, Matrix from, int64_t depth, int64_t columns, double /*scale*/, TileCopy copy) {
@@ -163,10 +173,13 @@ void pack_b_pairs(char* to, Matrix from, int64_t depth, int64_t columns, double 
 // A complex product is a real one with twice the k and twice the columns: `a` is read as it lies,
 // and each element of `b` becomes the block ((re, im), (-im, re)).
 
-void pack_a_complex(char* to, const char* const* starts, int64_t k_stride, int64_t rows, int64_t depth, double /*scale*/, TileCopy copy) {
-  each_row_of_a<uint64_t>(starts, k_stride, rows, depth, copy, [&](int64_t row, const uint64_t* values) HWY_ATTR {
-    convert_run<kDepth>(reinterpret_cast<float*>(to) + row * kDepth, reinterpret_cast<const float*>(values), 2 * depth, 1);
-  });
+void pack_a_complex(char* to, const char* const* starts, int64_t k_stride, int64_t rows, int64_t depth,
+                    double /*scale*/, TileCopy copy) {
+  each_row_of_a<uint64_t>(starts, k_stride, rows, depth, copy,
+                          [&](int64_t row, const uint64_t* values) HWY_ATTR {
+                            convert_run<kDepth>(reinterpret_cast<float*>(to) + row * kDepth,
+                                                reinterpret_cast<const float*>(values), 2 * depth, 1);
+                          });
 }
 
 void pack_b_complex(char* to, Matrix from, int64_t depth, int64_t columns, double /*scale*/, TileCopy copy) {
@@ -194,7 +207,15 @@ void multiply_complex(const Microkernel::Tile& tile) {
 template <class T>
 Microkernel real_microkernel() {
   using Sum = LaneOf<T>;
-  return {kRows, kColumns<Sum>, kDepth, kRows * kDepth * sizeof(Sum), kColumns<Sum> * kDepth * sizeof(Sum), pack_a<T>, pack_b<T>, multiply<Sum, false>, sizeof(T)};
+  return {kRows,
+          kColumns<Sum>,
+          kDepth,
+          kRows * kDepth * sizeof(Sum),
+          kColumns<Sum> * kDepth * sizeof(Sum),
+          pack_a<T>,
+          pack_b<T>,
+          multiply<Sum, false>,
+          sizeof(T)};
 }
 
 }  // namespace
@@ -202,14 +223,31 @@ Microkernel real_microkernel() {
 Microkernel choose_microkernel(Dtype dtype, bool scaled) {
   const Microkernel single = real_microkernel<float>();
   if (dtype == complex64) {
-    return {kRows, single.columns / 2, kDepth / 2, single.a_block_bytes, single.b_block_bytes, pack_a_complex, pack_b_complex, multiply_complex, 8};
+    return {kRows,
+            single.columns / 2,
+            kDepth / 2,
+            single.a_block_bytes,
+            single.b_block_bytes,
+            pack_a_complex,
+            pack_b_complex,
+            multiply_complex,
+            8};
   }
   if constexpr (HWY_NATIVE_DOT_BF16) {
     if (dtype == bfloat16 && !scaled) {
-      return {kRows, single.columns, kDepth, single.a_block_bytes / 2, single.b_block_bytes / 2, pack_a_pairs, pack_b_pairs, multiply<float, true>, 2};
+      return {kRows,
+              single.columns,
+              kDepth,
+              single.a_block_bytes / 2,
+              single.b_block_bytes / 2,
+              pack_a_pairs,
+              pack_b_pairs,
+              multiply<float, true>,
+              2};
     }
   }
-  if (is_half(dtype)) return dtype == float16 ? real_microkernel<float16_t>() : real_microkernel<bfloat16_t>();
+  if (is_half(dtype))
+    return dtype == float16 ? real_microkernel<float16_t>() : real_microkernel<bfloat16_t>();
   return dtype == float64 ? real_microkernel<double>() : single;
 }
 
@@ -220,7 +258,9 @@ HWY_AFTER_NAMESPACE();
 namespace wootz::cpu {
 
 HWY_EXPORT(choose_microkernel);
-Microkernel microkernel(Dtype dtype, bool scaled) { return HWY_DYNAMIC_DISPATCH(choose_microkernel)(dtype, scaled); }
+Microkernel microkernel(Dtype dtype, bool scaled) {
+  return HWY_DYNAMIC_DISPATCH(choose_microkernel)(dtype, scaled);
+}
 
 }  // namespace wootz::cpu
 #endif

@@ -23,7 +23,8 @@ struct Microkernel {
   int64_t a_block_bytes, b_block_bytes;
   /// Packs one block, of `row_count` rows that start at `starts`, times `scale`. If k is not
   /// adjacent in memory, the rows must be.
-  void (*pack_a)(char* to, const char* const* starts, int64_t k_stride, int64_t row_count, int64_t depth, double scale, TileCopy copy);
+  void (*pack_a)(char* to, const char* const* starts, int64_t k_stride, int64_t row_count, int64_t depth,
+                 double scale, TileCopy copy);
   void (*pack_b)(char* to, Matrix from, int64_t depth, int64_t column_count, double scale, TileCopy copy);
 
   struct Tile {

@@ -2,8 +2,6 @@
 // columns, it packs `b` to stay in L2 and runs every strip of `a` against it. Which blocks of k a
 // tile visits is one 64-bit mask, so dense and masked products are the same code.
 
-#include <hwy/cache_control.h>
-
 #include <bit>
 
 #include "core/dtype.h"
@@ -21,19 +19,14 @@ constexpr int64_t kBand = 32;
 constexpr int64_t kMostRows = 1024;
 constexpr int64_t kMostColumns = 2048;
 // Half of a typical L2.
-constexpr int64_t kPackedBBytes = 512 << 10;
+#define kPackedBBytes int64_t(tune("T_PB", 512) << 10)
 // A dense slab keeps a strip of `a` in L1. A masked one is as long as a mask word allows, since
 // few of its blocks are live, and each slab costs a pass over the sums.
-constexpr int64_t kDenseStripBytes = 16 << 10;
+#define kDenseStripBytes int64_t(tune("T_SB", 16) << 10)
 constexpr int64_t kMaskedBlocks = 64;
 
-template <class Visit>
-void each_bit(uint64_t bits, Visit visit) {
-  for (; bits != 0; bits &= bits - 1) visit(int64_t{std::countr_zero(bits)}, bits & (bits - 1));
-}
-
 void prefetch_bytes(const char* start, int64_t bytes) {
-  for (int64_t at = 0; at < bytes; at += kCacheLine) hwy::Prefetch(start + at);
+  for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(start + at, 0, 2);
 }
 
 class Packed final : public Method {
@@ -48,7 +41,9 @@ class Packed final : public Method {
         a_k_stride_(kernel.column_stride(kernel.a)),
         b_strides_{kernel.row_stride(kernel.b), kernel.column_stride(kernel.b)} {
     choose_pieces(kernel, rows, count);
-    const int64_t most_blocks = kernel.mask_lhs || kernel.mask_rhs ? kMaskedBlocks : std::min(kDenseStripBytes / code_.a_block_bytes, kMaskedBlocks);
+    const int64_t most_blocks = kernel.mask_lhs || kernel.mask_rhs
+                                    ? kMaskedBlocks
+                                    : std::min(kDenseStripBytes / code_.a_block_bytes, kMaskedBlocks);
     const int64_t blocks = ceil_div(piece_depth, code_.depth);
     slab_blocks_ = ceil_div(blocks, ceil_div(blocks, most_blocks));
     // A line of padding keeps strips and panels from all starting in the same cache set.
@@ -69,7 +64,8 @@ class Packed final : public Method {
 
   std::string_view name() const override { return "packed GEMM"; }
 
-  void compute(const Product& product, const Piece& piece, char* scratch, const SumSink& sink) const override {
+  void compute(const Product& product, const Piece& piece, char* scratch,
+               const SumSink& sink) const override {
     char* const in_place = sink.in_place(piece);
     const int64_t c_stride = (in_place != nullptr ? n_ : sum_pitch) * sum_item_;
     const int64_t slab_depth = slab_blocks_ * code_.depth;
@@ -85,7 +81,8 @@ class Packed final : public Method {
           const Piece band{row, std::min(kBand, piece.rows - row), column, columns};
           char* c = in_place != nullptr ? in_place : scratch + sums_;
           if (in_place != nullptr || !one_slab_) c += row * c_stride + column * sum_item_;
-          multiply_band(product, piece, slab, band, scratch, {.c = c, .c_stride = c_stride, .accumulate = k != piece.k_begin});
+          multiply_band(product, piece, slab, band, scratch,
+                        {.c = c, .c_stride = c_stride, .accumulate = k != piece.k_begin});
           if (!last) continue;
           scale_band(product.mask_out, piece, band, c, c_stride);
           if (in_place == nullptr) sink.take(c, piece.row + row, band.rows, piece.column + column, columns);
@@ -107,13 +104,16 @@ class Packed final : public Method {
   void choose_pieces(const MatmulKernel& kernel, int64_t rows, int64_t count) {
     // A split of k costs a copy of the result, so it is for small results of long sums.
     constexpr int64_t kShortestSplit = 2048, kMostSplits = 32, kMostPartialSums = 1 << 18;
-    const int64_t splits = std::clamp(std::min(kernel.k / kShortestSplit, kMostPartialSums / (rows * kernel.n * count)), int64_t{1}, kMostSplits);
+    const int64_t splits =
+        std::clamp(std::min(kernel.k / kShortestSplit, kMostPartialSums / (rows * kernel.n * count)),
+                   int64_t{1}, kMostSplits);
     piece_depth = round_up(ceil_div(kernel.k, splits), kBand);
 
     // Each piece packs its own operands, so pieces are only as many as balance needs. Cutting
     // across a mask's rows gives every piece the same work, however uneven the mask.
     constexpr int64_t kSmallestWork = 1 << 19;
-    const int64_t wanted = thread_count() == 1 ? 1 : (kernel.masked() ? 4 : 2) * thread_count();
+    const int64_t wanted =
+        thread_count() == 1 ? 1 : tune("T_PIECES", kernel.masked() ? 4 : 2) * thread_count();
     const int64_t row_weight = kernel.mask_rhs ? 4 : 1;
     const int64_t column_weight = kernel.mask_lhs ? 4 : 1;
     int64_t down = ceil_div(rows, kMostRows);
@@ -123,8 +123,11 @@ class Packed final : public Method {
       piece_columns = round_up(ceil_div(kernel.n, across), kBand);
       const int64_t pieces = down * across * splits * count;
       const bool enough = pieces >= wanted && (pieces % thread_count() == 0 || pieces >= 4 * wanted);
-      if (enough || piece_rows * piece_columns * piece_depth < 2 * kSmallestWork || piece_rows + piece_columns == 2 * kBand) break;
-      const bool cut_rows = piece_columns == kBand || (piece_rows > kBand && piece_rows * row_weight > piece_columns * column_weight);
+      if (enough || piece_rows * piece_columns * piece_depth < 2 * kSmallestWork ||
+          piece_rows + piece_columns == 2 * kBand)
+        break;
+      const bool cut_rows = piece_columns == kBand ||
+                            (piece_rows > kBand && piece_rows * row_weight > piece_columns * column_weight);
       ++(cut_rows ? down : across);
     }
     // Products that share a matrix come in any size.
@@ -147,39 +150,53 @@ class Packed final : public Method {
       }
       return any;
     };
-    const uint64_t in_both = find(product.mask_lhs, piece.row, piece.rows, slab.of_rows) &
-                             find(product.mask_rhs.transposed(), piece.column, piece.columns, slab.of_columns);
+    const uint64_t in_both =
+        find(product.mask_lhs, piece.row, piece.rows, slab.of_rows) &
+        find(product.mask_rhs.transposed(), piece.column, piece.columns, slab.of_columns);
     for (uint64_t& live : slab.of_rows) live &= in_both;
     for (uint64_t& live : slab.of_columns) live &= in_both;
     return slab;
   }
 
-  int64_t depth_of(const Slab& slab, int64_t block) const { return std::min(code_.depth, slab.depth - block * code_.depth); }
-  int64_t strip_offset(int64_t row) const { return (row / kBand * strips_per_band_ + row % kBand / code_.rows) * strip_bytes_; }
+  int64_t depth_of(const Slab& slab, int64_t block) const {
+    return std::min(code_.depth, slab.depth - block * code_.depth);
+  }
+  int64_t strip_offset(int64_t row) const {
+    return (row / kBand * strips_per_band_ + row % kBand / code_.rows) * strip_bytes_;
+  }
 
   void pack_a(const Product& product, const Piece& piece, const Slab& slab, char* packed) const {
     const int64_t block_step = code_.depth * a_k_stride_ * item_;
-    for (int64_t band = 0; band < piece.rows; band += kBand) {
-      const int64_t rows = std::min(kBand, piece.rows - band);
-      const char* starts[kBand];
-      for (int64_t i = 0; i < rows; ++i) starts[i] = product.a_row(piece.row + band + i) + slab.k * a_k_stride_ * item_;
-      each_bit(slab.of_rows[band / kBand], [&](int64_t block, uint64_t later) {
-        const double scale = product.mask_lhs.at(piece.row + band, slab.k + block * code_.depth);
-        const int64_t ahead = later != 0 ? (std::countr_zero(later) - block) * block_step : 0;
-        const char* at[kBand];
+    const auto start_of = [&](int64_t row) {
+      return product.a_row(piece.row + std::min(row, piece.rows - 1)) + slab.k * a_k_stride_ * item_;
+    };
+    // Strip by strip, while the same blocks of the next strip are fetched.
+    for (int64_t row = 0, rows = 0; row < piece.rows; row += rows) {
+      rows = std::min({code_.rows, kBand - row % kBand, piece.rows - row});
+      const char *starts[kBand], *next[kBand], *at[kBand];
+      for (int64_t i = 0; i < code_.rows; ++i)
+        starts[i] = start_of(row + i), next[i] = start_of(row + rows + i);
+      char* strip = packed + strip_offset(row);
+      const uint64_t live = slab.of_rows[row / kBand];
+      const uint64_t live_next = row + rows < piece.rows ? slab.of_rows[(row + rows) / kBand] : 0;
+      for (uint64_t blocks = live | live_next; blocks != 0; blocks &= blocks - 1) {
+        const int64_t block = std::countr_zero(blocks);
+        for (int64_t i = 0;
+             (live_next >> block & 1) != 0 && i < (a_k_stride_ == 1 ? code_.rows : code_.depth); ++i) {
+          a_k_stride_ == 1
+              ? prefetch_bytes(next[i] + block * block_step, block_step)
+              : prefetch_bytes(next[0] + block * block_step + i * a_k_stride_ * item_ + kCacheLine, 1);
+        }
+        if ((live >> block & 1) == 0) continue;
         for (int64_t i = 0; i < rows; ++i) at[i] = starts[i] + block * block_step;
-        for (int64_t i = 0; i < (a_k_stride_ == 1 ? rows : code_.depth); ++i) {
-          prefetch_bytes((a_k_stride_ == 1 ? at[i] : at[0] + i * a_k_stride_ * item_) + ahead, kBand * item_);
-        }
-        for (int64_t i = 0; i < rows; i += code_.rows) {
-          code_.pack_a(packed + strip_offset(band + i) + block * code_.a_block_bytes, at + i, a_k_stride_, std::min(code_.rows, rows - i),
-                       depth_of(slab, block), scale, copy_);
-        }
-      });
+        code_.pack_a(strip + block * code_.a_block_bytes, at, a_k_stride_, rows, depth_of(slab, block),
+                     product.mask_lhs.at(piece.row + row, slab.k + block * code_.depth), copy_);
+      }
     }
   }
 
-  void pack_b(const Product& product, const Piece& piece, const Slab& slab, int64_t first, int64_t columns, char* packed) const {
+  void pack_b(const Product& product, const Piece& piece, const Slab& slab, int64_t first, int64_t columns,
+              char* packed) const {
     const bool row_major = b_strides_.lane == 1;
     const auto pack = [&](int64_t block, int64_t column) {
       const uint64_t live = slab.of_columns[(first + column) / kBand] >> block;
@@ -190,11 +207,13 @@ class Packed final : public Method {
       if (live > 1) {
         const char* next = from + (std::countr_zero(live >> 1) + 1) * code_.depth * b_strides_.line * item_;
         for (int64_t i = 0; i < (row_major ? code_.depth : code_.columns); ++i) {
-          prefetch_bytes(next + i * (row_major ? b_strides_.line : b_strides_.lane) * item_, (row_major ? code_.columns : code_.depth) * item_);
+          prefetch_bytes(next + i * (row_major ? b_strides_.line : b_strides_.lane) * item_,
+                         (row_major ? code_.columns : code_.depth) * item_);
         }
       }
-      code_.pack_b(packed + column / code_.columns * panel_bytes_ + block * code_.b_block_bytes, {from, b_strides_}, depth_of(slab, block),
-                   std::min(code_.columns, columns - column), product.mask_rhs.at(k, at), copy_);
+      code_.pack_b(packed + column / code_.columns * panel_bytes_ + block * code_.b_block_bytes,
+                   {from, b_strides_}, depth_of(slab, block), std::min(code_.columns, columns - column),
+                   product.mask_rhs.at(k, at), copy_);
     };
     // In the order in which the blocks lie in memory.
     const int64_t blocks = ceil_div(slab.depth, code_.depth);
@@ -207,12 +226,13 @@ class Packed final : public Method {
   }
 
   /// `band` is relative to the piece, and `sums` says where its sums go.
-  void multiply_band(const Product& product, const Piece& piece, const Slab& slab, const Piece& band, const char* scratch,
-                     const Microkernel::Tile& sums) const {
+  void multiply_band(const Product& product, const Piece& piece, const Slab& slab, const Piece& band,
+                     const char* scratch, const Microkernel::Tile& sums) const {
     uint64_t live[kMostColumns / kBand];
     for (int64_t column = 0; column < band.columns; column += kBand) {
       const bool wanted = product.mask_out.at(piece.row + band.row, piece.column + band.column + column) != 0;
-      live[column / kBand] = wanted ? slab.of_rows[band.row / kBand] & slab.of_columns[(band.column + column) / kBand] : 0;
+      live[column / kBand] =
+          wanted ? slab.of_rows[band.row / kBand] & slab.of_columns[(band.column + column) / kBand] : 0;
     }
     Microkernel::Tile tile = sums;
     tile.total_depth = slab.depth;
@@ -235,10 +255,12 @@ class Packed final : public Method {
     if (mask.dtype == bool_) return;
     const auto scale = [&]<class Sum>(Sum) {
       for (int64_t first = 0; first < band.columns; first += kBand) {
-        const auto factor = static_cast<Sum>(mask.at(piece.row + band.row, piece.column + band.column + first));
+        const auto factor =
+            static_cast<Sum>(mask.at(piece.row + band.row, piece.column + band.column + first));
         for (int64_t row = 0; factor != 0 && factor != 1 && row < band.rows; ++row) {
           Sum* sums = reinterpret_cast<Sum*>(c + row * c_stride);
-          for (int64_t column = first; column < std::min(first + kBand, band.columns); ++column) sums[column] *= factor;
+          for (int64_t column = first; column < std::min(first + kBand, band.columns); ++column)
+            sums[column] *= factor;
         }
       }
     };

@@ -16,7 +16,8 @@ struct Mask {
     if (data == nullptr) return 1;
     const int64_t i = (row >> shift) * strides.line + (column >> shift) * strides.lane;
     if (dtype == bool_) return data[i] != 0 ? 1 : 0;
-    return dtype == float32 ? reinterpret_cast<const float*>(data)[i] : reinterpret_cast<const double*>(data)[i];
+    return dtype == float32 ? reinterpret_cast<const float*>(data)[i]
+                            : reinterpret_cast<const double*>(data)[i];
   }
   Mask transposed() const { return {data, dtype, {strides.lane, strides.line}, shift}; }
 
@@ -66,7 +67,8 @@ class SumSink {
 class Method {
  public:
   virtual ~Method() = default;
-  virtual void compute(const Product& product, const Piece& piece, char* scratch, const SumSink& sink) const = 0;
+  virtual void compute(const Product& product, const Piece& piece, char* scratch,
+                       const SumSink& sink) const = 0;
   virtual std::string_view name() const = 0;
 
   int64_t piece_rows = 0, piece_columns = 0;

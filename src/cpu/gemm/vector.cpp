@@ -34,7 +34,8 @@ class Vectors final : public Method {
     dots_ = matrix_.lane == 1;
 
     // Dots keep a piece's vectors in L2; combinations keep its sums in L1. Both bound a sum's length.
-    constexpr int64_t kLongestDot = 16384, kLongestCombination = 512, kMostSums = 2048, kPieceElements = 1 << 17;
+    constexpr int64_t kLongestDot = 16384, kLongestCombination = 512, kMostSums = 2048,
+                      kPieceElements = 1 << 17;
     const int64_t longest = dots_ ? kLongestDot : kLongestCombination;
     piece_depth = round_up(ceil_div(kernel.k, ceil_div(kernel.k, longest)), kLargestBlock);
     const int64_t outputs = matrix_is_a ? kernel.m : kernel.n;
@@ -56,16 +57,19 @@ class Vectors final : public Method {
 
   std::string_view name() const override { return dots_ ? "GEMV by dot products" : "GEMV by combining rows"; }
 
-  void compute(const Product& product, const Piece& piece, char* scratch, const SumSink& sink) const override {
+  void compute(const Product& product, const Piece& piece, char* scratch,
+               const SumSink& sink) const override {
     const int64_t first = matrix_is_a_ ? piece.row : piece.column;
     const int64_t outputs = matrix_is_a_ ? piece.rows : piece.columns;
     const int64_t count = matrix_is_a_ ? piece.columns : piece.rows;
     const int64_t depth = piece.k_end - piece.k_begin;
     for (int64_t v = 0; v < count; ++v) {
-      const char* vector = matrix_is_a_ ? product.b + v * vectors_.line * item_ : product.a_row(piece.row + v);
+      const char* vector =
+          matrix_is_a_ ? product.b + v * vectors_.line * item_ : product.a_row(piece.row + v);
       vector += piece.k_begin * vectors_.lane * item_;
       if (vectors_.lane != 1) copy_(scratch + gathered_, {0, 1}, vector, {0, vectors_.lane}, 1, depth);
-      code_.convert(scratch + converted_ + v * vector_pitch_ * sum_item_, vectors_.lane != 1 ? scratch + gathered_ : vector, depth);
+      code_.convert(scratch + converted_ + v * vector_pitch_ * sum_item_,
+                    vectors_.lane != 1 ? scratch + gathered_ : vector, depth);
     }
 
     // The vectors lie within one block, so every mask has one value for each output and k.
@@ -73,13 +77,16 @@ class Vectors final : public Method {
     const Mask of_vectors = matrix_is_a_ ? product.mask_rhs.transposed() : product.mask_lhs;
     const Mask of_outputs = matrix_is_a_ ? product.mask_out : product.mask_out.transposed();
     const auto scale_at = [&](int64_t output, int64_t k) {
-      const double factors[] = {of_matrix.at(first + output, piece.k_begin + k), of_vectors.at(0, piece.k_begin + k), of_outputs.at(first + output, 0)};
+      const double factors[] = {of_matrix.at(first + output, piece.k_begin + k),
+                                of_vectors.at(0, piece.k_begin + k), of_outputs.at(first + output, 0)};
       return std::ranges::find(factors, 0) != std::end(factors) ? 0 : factors[0] * factors[1] * factors[2];
     };
 
     char* sums = scratch + sums_;
-    for (int64_t v = 0; !dots_ && v < count; ++v) std::memset(sums + v * output_pitch_ * sum_item_, 0, (outputs + kOverrun) * sum_item_);
-    const char* matrix = (matrix_is_a_ ? product.a_row(0) : product.b) + (first * matrix_.line + piece.k_begin * matrix_.lane) * item_;
+    for (int64_t v = 0; !dots_ && v < count; ++v)
+      std::memset(sums + v * output_pitch_ * sum_item_, 0, (outputs + kOverrun) * sum_item_);
+    const char* matrix = (matrix_is_a_ ? product.a_row(0) : product.b) +
+                         (first * matrix_.line + piece.k_begin * matrix_.lane) * item_;
     // A row is what is adjacent in memory: one output for dots, one k for combinations.
     const int64_t rows = dots_ ? outputs : depth;
     const int64_t length = dots_ ? depth : outputs;
@@ -90,17 +97,21 @@ class Vectors final : public Method {
       for (int64_t at = 0; at < length; at += block) {
         const double scale = dots_ ? scale_at(row, at) : scale_at(at, row);
         if (scale == 0) continue;
-        if (runs.empty() || runs.back().end != at || runs.back().scale != scale) runs.push_back({at, at, scale});
+        if (runs.empty() || runs.back().end != at || runs.back().scale != scale)
+          runs.push_back({at, at, scale});
         runs.back().end = std::min(at + block, length);
       }
-      (dots_ ? code_.dot : code_.combine)({matrix + row * row_stride * item_, row_stride, std::min(block, rows - row), runs,
-                                           scratch + converted_ + (dots_ ? 0 : row * sum_item_), vector_pitch_, count,
-                                           sums + (dots_ ? row * sum_item_ : 0), output_pitch_});
+      (dots_ ? code_.dot
+             : code_.combine)({matrix + row * row_stride * item_, row_stride, std::min(block, rows - row),
+                               runs, scratch + converted_ + (dots_ ? 0 : row * sum_item_), vector_pitch_,
+                               count, sums + (dots_ ? row * sum_item_ : 0), output_pitch_});
     }
 
     char* const in_place = sink.in_place(piece);
     char* result = in_place != nullptr ? in_place : matrix_is_a_ ? scratch + transposed_ : sums;
-    if (result != sums) copy_sums_(result, matrix_is_a_ ? TileStrides{1, n_} : TileStrides{n_, 1}, sums, {output_pitch_, 1}, count, outputs);
+    if (result != sums)
+      copy_sums_(result, matrix_is_a_ ? TileStrides{1, n_} : TileStrides{n_, 1}, sums, {output_pitch_, 1},
+                 count, outputs);
     if (in_place == nullptr) sink.take(result, piece.row, piece.rows, piece.column, piece.columns);
   }
 
@@ -120,6 +131,8 @@ class Vectors final : public Method {
 
 }  // namespace
 
-std::unique_ptr<Method> vector_method(const MatmulKernel& kernel, bool matrix_is_a) { return std::make_unique<Vectors>(kernel, matrix_is_a); }
+std::unique_ptr<Method> vector_method(const MatmulKernel& kernel, bool matrix_is_a) {
+  return std::make_unique<Vectors>(kernel, matrix_is_a);
+}
 
 }  // namespace wootz::cpu

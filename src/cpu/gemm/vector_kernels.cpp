@@ -56,13 +56,15 @@ struct Dot {
         for (int v = 0; v < kVectors; ++v) {
           const auto x = hn::Mul(load_some(vectors + v * work.vector_pitch + at, count), scale);
           HWY_UNROLL(4)
-          for (int row = 0; row < kRows; ++row) sums[v * kRows + row] = hn::MulAdd(values[row], x, sums[v * kRows + row]);
+          for (int row = 0; row < kRows; ++row)
+            sums[v * kRows + row] = hn::MulAdd(values[row], x, sums[v * kRows + row]);
         }
       });
     }
     HWY_UNROLL(16)
     for (int i = 0; i < kRows * kVectors; ++i) {
-      reinterpret_cast<Sum*>(work.sums)[i / kRows * work.sum_pitch + first + i % kRows] = hn::ReduceSum(d, sums[i]);
+      reinterpret_cast<Sum*>(work.sums)[i / kRows * work.sum_pitch + first + i % kRows] =
+          hn::ReduceSum(d, sums[i]);
     }
   }
 };
@@ -80,7 +82,8 @@ struct Combine {
       hn::Vec<LaneTag<T>> weights[kRows * kVectors];
       HWY_UNROLL(16)
       for (int i = 0; i < kRows * kVectors; ++i) {
-        const Sum weight = reinterpret_cast<const Sum*>(work.vectors)[i / kRows * work.vector_pitch + first + i % kRows];
+        const Sum weight =
+            reinterpret_cast<const Sum*>(work.vectors)[i / kRows * work.vector_pitch + first + i % kRows];
         weights[i] = hn::Set(d, weight * static_cast<Sum>(run.scale));
       }
       along_run<hn::MaxLanes(d)>(run, [&](int64_t at, auto count) HWY_ATTR {
@@ -94,7 +97,8 @@ struct Combine {
         for (int v = 0; v < kVectors; ++v) {
           auto part = hn::Mul(values[0], weights[v * kRows]);
           HWY_UNROLL(4)
-          for (int row = 1; row < kRows; ++row) part = hn::MulAdd(values[row], weights[v * kRows + row], part);
+          for (int row = 1; row < kRows; ++row)
+            part = hn::MulAdd(values[row], weights[v * kRows + row], part);
           Sum* sums = all_sums + v * pitch + at;
           hn::StoreU(hn::Add(hn::LoadU(d, sums), part), d, sums);
         }
@@ -112,7 +116,8 @@ HWY_FLATTEN void all_rows(const VectorWork& work) {
 
 template <template <class, int, int> class Form, class T>
 void by_vector_count(const VectorWork& work) {
-  constexpr void (*kByCount[kMaxVectors])(const VectorWork&) = {all_rows<Form, T, 1>, all_rows<Form, T, 2>, all_rows<Form, T, 3>, all_rows<Form, T, 4>};
+  constexpr void (*kByCount[kMaxVectors])(const VectorWork&) = {all_rows<Form, T, 1>, all_rows<Form, T, 2>,
+                                                                all_rows<Form, T, 3>, all_rows<Form, T, 4>};
   kByCount[work.vector_count - 1](work);
 }
 
@@ -120,7 +125,8 @@ template <class T>
 void convert(char* to, const char* from, int64_t count) {
   constexpr LaneTag<T> d;
   along_run<hn::MaxLanes(d)>({0, count}, [&](int64_t at, auto some) HWY_ATTR {
-    hn::StoreU(load_some(reinterpret_cast<const T*>(from) + at, some), d, reinterpret_cast<LaneOf<T>*>(to) + at);
+    hn::StoreU(load_some(reinterpret_cast<const T*>(from) + at, some), d,
+               reinterpret_cast<LaneOf<T>*>(to) + at);
   });
 }
 

@@ -26,32 +26,11 @@ bool may_leave_dtype(Op op, Dtype dtype) {
   }
 }
 
-int64_t bytes_reached(const FusedKernel& kernel, const Access& access, Dtype dtype) {
-  return distinct_elements(kernel.shape, kernel.strides_of(access)) * static_cast<int64_t>(size_of(dtype));
-}
-
 }  // namespace
 
-std::vector<const Instruction*> streamed_loads(const FusedKernel& kernel) {
-  constexpr int64_t kBeyondL2 = int64_t{1} << 20, kNearby = kBeyondL2 / 4;
-  std::vector<const Instruction*> leaders;
-  for (const Instruction& each : kernel.code) {
-    if (each.kind != Kind::Load || bytes_reached(kernel, each.access, each.dtype) < kBeyondL2) continue;
-    const auto same = std::ranges::find_if(leaders, [&](const Instruction* other) {
-      return other->access.buffer == each.access.buffer && other->access.strides == each.access.strides &&
-             std::abs(other->access.offset - each.access.offset) < kNearby;
-    });
-    if (same == leaders.end()) {
-      leaders.push_back(&each);
-    } else if ((*same)->access.offset < each.access.offset) {
-      *same = &each;
-    }
-  }
-  return leaders;
-}
-
 bool is_streamed(const FusedKernel& kernel, const Store& store) {
-  return bytes_reached(kernel, store.access, kernel.code[store.value].dtype) >= kStreamFrom;
+  const auto item = static_cast<int64_t>(size_of(kernel.code[store.value].dtype));
+  return distinct_elements(kernel.shape, kernel.strides_of(store.access)) * item >= kStreamFrom;
 }
 
 MachineSetup::MachineSetup(const FusedKernel& kernel) {
@@ -73,8 +52,15 @@ SmallVector<uint64_t, 16> MachineSetup::scalars(std::span<const uint64_t> argume
   return lanes;
 }
 
-SweepBuilder::SweepBuilder(const FusedKernel& kernel, const MachineSetup& setup, TileShape tile, ScratchPlan& scratch, bool named)
-    : kernel_(kernel), setup_(setup), machine_(setup.machine), tile_(tile), scratch_(scratch), named_(named), values_(kernel.code.size()) {
+SweepBuilder::SweepBuilder(const FusedKernel& kernel, const MachineSetup& setup, TileShape tile,
+                           ScratchPlan& scratch, bool named)
+    : kernel_(kernel),
+      setup_(setup),
+      machine_(setup.machine),
+      tile_(tile),
+      scratch_(scratch),
+      named_(named),
+      values_(kernel.code.size()) {
   sweep_.machine_ = machine_;
   sweep_.width_ = setup.width;
   sweep_.packed_ = tile.packed;
@@ -92,23 +78,18 @@ Place SweepBuilder::place_of(const Access& access, Dtype dtype) const {
 void SweepBuilder::provide(int value, const Place& place) { values_[value].given = place; }
 void SweepBuilder::keep(int value, const Place& place) { values_[value].kept = place; }
 
-void SweepBuilder::fold(int value, Reducer reducer, StepCode code, const Place& partials, const std::optional<Place>& positions) {
+void SweepBuilder::fold(int value, Reducer reducer, StepCode code, const Place& partials,
+                        const std::optional<Place>& positions) {
   folds_.push_back({value, code, name_of(reducer), partials, positions});
 }
 
 void SweepBuilder::store(const Store& store, bool past_cache) {
-  stores_.push_back({store.value, nullptr, "store", place_of(store.access, kernel_.code[store.value].dtype), {}, past_cache});
-}
-
-void SweepBuilder::prefetch(const Instruction& load, int64_t ahead) {
-  const auto item = static_cast<int64_t>(size_of(load.dtype));
-  Place place = place_of(load.access, load.dtype);
-  if (place.strides.lane != 1 || (tile_.packed && place.strides.line != tile_.lanes)) return;
-  place.offset = ahead * item;
-  const int port = static_cast<int>(sweep_.ports_.size());
-  sweep_.ports_.push_back({.place = place, .line_bytes = place.strides.line * item, .lane_bytes = item});
-  sweep_.moving_.push_back(port);
-  emit(machine_.prefetch(setup_.width * item), "prefetch", port);
+  stores_.push_back({store.value,
+                     nullptr,
+                     "store",
+                     place_of(store.access, kernel_.code[store.value].dtype),
+                     {},
+                     past_cache});
 }
 
 int SweepBuilder::add_port(const Place& place, bool output) {
@@ -131,7 +112,9 @@ int SweepBuilder::add_port(const Place& place, bool output) {
     port.lane_bytes = item;
     if (place.home == Home::Buffer) {
       port.stand_in = scratch_.add(setup_.width * item);
-      port.end = (reach_of(kernel_.shape, {kernel_.strides_of(place.access), place.access.offset}).highest + 1) * item;
+      port.end =
+          (reach_of(kernel_.shape, {kernel_.strides_of(place.access), place.access.offset}).highest + 1) *
+          item;
       sweep_.bounded_.push_back(index);
     }
   }
@@ -146,9 +129,13 @@ void SweepBuilder::emit(StepCode code, std::string_view name, int port) {
   sweep_.steps_.push_back({code, port, static_cast<int32_t>(at.lane_bytes)});
   if (!named_) return;
   constexpr std::string_view kHomes[] = {"buffer", "counter", "scratch", "scalar", "product"};
-  const int64_t number = at.place.home == Home::Buffer ? at.place.access.buffer : at.place.home == Home::Scalars ? at.place.offset / 8 : port;
-  sweep_.listing_ += port == 0 ? fmt::format("    {}\n", name)
-                               : fmt::format("    {:12} {} {}{}\n", name, kHomes[static_cast<int>(at.place.home)], number, at.stage >= 0 ? ", staged" : "");
+  const int64_t number = at.place.home == Home::Buffer    ? at.place.access.buffer
+                         : at.place.home == Home::Scalars ? at.place.offset / 8
+                                                          : port;
+  sweep_.listing_ += port == 0
+                         ? fmt::format("    {}\n", name)
+                         : fmt::format("    {:12} {} {}{}\n", name, kHomes[static_cast<int>(at.place.home)],
+                                       number, at.stage >= 0 ? ", staged" : "");
 }
 
 void SweepBuilder::count_uses(int value) {
@@ -158,7 +145,8 @@ void SweepBuilder::count_uses(int value) {
   if (state.given) {
     state.port = add_port(*state.given, false);
   } else if (each.kind == Kind::Scalar) {
-    state.port = add_port({.home = Home::Scalars, .dtype = widened(each.dtype), .offset = int64_t{8} * each.scalar}, false);
+    state.port = add_port(
+        {.home = Home::Scalars, .dtype = widened(each.dtype), .offset = int64_t{8} * each.scalar}, false);
   } else if (each.kind != Kind::Apply) {
     state.port = add_port(place_of(each.access, each.dtype), false);
   } else {
@@ -184,7 +172,9 @@ void SweepBuilder::into_registers(int value) {
     emit(machine_.restore, "load", state.port);
   } else if (state.port != 0) {
     const Sweep::Port& port = sweep_.ports_[state.port];
-    emit(port.lane_bytes == 0 ? machine_.broadcast(port.place.dtype) : machine_.load(port.place.dtype, setup_.wide), "load", state.port);
+    emit(port.lane_bytes == 0 ? machine_.broadcast(port.place.dtype)
+                              : machine_.load(port.place.dtype, setup_.wide),
+         "load", state.port);
   } else {
     compute(value);
     if (state.kept) {
@@ -200,7 +190,9 @@ void SweepBuilder::into_registers(int value) {
 /// The registers must hold the value.
 void SweepBuilder::spill(int value) {
   if (free_temporaries_.empty()) {
-    free_temporaries_.push_back(add_port({.home = Home::Scratch, .dtype = uint32, .offset = scratch_.add(kRegisters * machine_.vector_bytes)}, true));
+    free_temporaries_.push_back(add_port(
+        {.home = Home::Scratch, .dtype = uint32, .offset = scratch_.add(kRegisters * machine_.vector_bytes)},
+        true));
   }
   values_[value].port = free_temporaries_.back();
   values_[value].temporary = true;
@@ -215,14 +207,16 @@ void SweepBuilder::into_memory(int value, bool scalar_too) {
 }
 
 void SweepBuilder::consume(int value) {
-  if (--values_[value].uses == 0 && values_[value].temporary) free_temporaries_.push_back(values_[value].port);
+  if (--values_[value].uses == 0 && values_[value].temporary)
+    free_temporaries_.push_back(values_[value].port);
 }
 
 /// The step that takes the left or the right operand from where it is now; null if there is none.
 StepCode SweepBuilder::binary_step(const Instruction& instruction, bool left) const {
   const int value = instruction.args[left ? 0 : 1];
   if (!is_operand(value, true)) return nullptr;
-  const Form form = is_operand(value, false) ? (left ? Form::LeftInMemory : Form::RightInMemory) : (left ? Form::LeftScalar : Form::RightScalar);
+  const Form form = is_operand(value, false) ? (left ? Form::LeftInMemory : Form::RightInMemory)
+                                             : (left ? Form::LeftScalar : Form::RightScalar);
   return op_step(instruction.op, widened(kernel_.code[value].dtype), form);
 }
 
@@ -253,7 +247,8 @@ void SweepBuilder::compute_cast(Dtype from, Dtype to) {
     if (size_of(from) == 8) emit(machine_.convert(int64, int32, false), "convert");
     return;
   }
-  emit(machine_.convert(from, is_integer(to) && size_of(to) < 4 ? int32 : widened(to), is_half(to)), "convert");
+  emit(machine_.convert(from, is_integer(to) && size_of(to) < 4 ? int32 : widened(to), is_half(to)),
+       "convert");
 }
 
 // Recursion is bounded by the size of a kernel.
@@ -291,8 +286,8 @@ void SweepBuilder::deliver(const Result& result) {
   const int port = add_port(result.place, true);
   const Value& state = values_[result.value];
   Dtype dtype = result.place.dtype;
-  if (result.fold == nullptr && is_half(dtype) && state.port != 0 && sweep_.ports_[state.port].place.dtype == dtype &&
-      sweep_.ports_[state.port].lane_bytes != 0) {
+  if (result.fold == nullptr && is_half(dtype) && state.port != 0 &&
+      sweep_.ports_[state.port].place.dtype == dtype && sweep_.ports_[state.port].lane_bytes != 0) {
     // A plain copy keeps every bit, a NaN's payload included.
     dtype = uint16;
     emit(machine_.load(dtype, setup_.wide), "load", state.port);

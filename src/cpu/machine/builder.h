@@ -20,9 +20,6 @@ struct MachineSetup {
   SmallVector<Dtype, 16> scalar_dtypes;
 };
 
-/// The loads that come from memory rather than from the cache. Of those that share a buffer and
-/// strides, as a stencil's do, only the one that leads.
-std::vector<const Instruction*> streamed_loads(const FusedKernel& kernel);
 /// Whether a store is so large that it should bypass the cache.
 bool is_streamed(const FusedKernel& kernel, const Store& store);
 
@@ -41,18 +38,18 @@ struct TileShape {
 /// then build: each value is computed on demand, and saved only if it is used again.
 class SweepBuilder {
  public:
-  SweepBuilder(const FusedKernel& kernel, const MachineSetup& setup, TileShape tile, ScratchPlan& scratch, bool named);
+  SweepBuilder(const FusedKernel& kernel, const MachineSetup& setup, TileShape tile, ScratchPlan& scratch,
+               bool named);
 
   Place place_of(const Access& access, Dtype dtype) const;
   /// The value is already at `place`.
   void provide(int value, const Place& place);
   /// Leaves the value at `place`, in scratch, for later sweeps.
   void keep(int value, const Place& place);
-  void fold(int value, Reducer reducer, StepCode code, const Place& partials, const std::optional<Place>& positions);
+  void fold(int value, Reducer reducer, StepCode code, const Place& partials,
+            const std::optional<Place>& positions);
   /// Stores happen in the order of these calls, after everything else.
   void store(const Store& store, bool past_cache);
-  /// Each round asks the cache for what `load` will read `ahead` elements later.
-  void prefetch(const Instruction& load, int64_t ahead);
 
   Sweep build() &&;
 

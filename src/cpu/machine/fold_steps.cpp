@@ -25,7 +25,8 @@ struct Fold {
 
   static HWY_INLINE V identity() {
     using Limits = std::numeric_limits<T>;
-    if (kReducer == Reducer::Sum || kReducer == Reducer::Prod) return hn::Set(d, kReducer == Reducer::Prod ? 1 : 0);
+    if (kReducer == Reducer::Sum || kReducer == Reducer::Prod)
+      return hn::Set(d, kReducer == Reducer::Prod ? 1 : 0);
     if (Limits::has_infinity) return hn::Set(d, kLarger ? -Limits::infinity() : Limits::infinity());
     return hn::Set(d, kLarger ? Limits::lowest() : Limits::max());
   }
@@ -55,11 +56,13 @@ struct Fold {
     if (HWY_UNLIKELY(s.valid < kRegisters * kLanes<T>)) {
       const Tag<hwy::MakeSigned<T>> di;
       WOOTZ_EACH(i, kRegisters) {
-        const auto real = hn::Lt(hn::Iota(di, i * kLanes<T>), hn::Set(di, static_cast<hwy::MakeSigned<T>>(s.valid)));
+        const auto real =
+            hn::Lt(hn::Iota(di, i * kLanes<T>), hn::Set(di, static_cast<hwy::MakeSigned<T>>(s.valid)));
         v[i] = hn::IfThenElse(hn::RebindMask(d, real), v[i], identity());
       }
     }
-    const V round = combine(combine(combine(v[0], v[1]), combine(v[2], v[3])), combine(combine(v[4], v[5]), combine(v[6], v[7])));
+    const V round = combine(combine(combine(v[0], v[1]), combine(v[2], v[3])),
+                            combine(combine(v[4], v[5]), combine(v[6], v[7])));
     T* partial = s.operand<T>();
     if constexpr (!kPositions) {
       hn::Store(combine(hn::Load(d, partial), round), d, partial);
@@ -93,11 +96,14 @@ struct Fold {
     }
   }
 
-  static void collapse(const void* vectors, const void* position_vectors, void* values, void* positions, int64_t rows) {
+  static void collapse(const void* vectors, const void* position_vectors, void* values, void* positions,
+                       int64_t rows) {
     for (int64_t row = 0; row < rows; ++row) {
       const V partial = hn::Load(d, static_cast<const T*>(vectors) + row * kLanes<T>);
       static_cast<T*>(values)[row] = hn::GetLane(kPositions ? partial : combine_lanes(partial));
-      if (kPositions) static_cast<Position*>(positions)[row] = static_cast<const Position*>(position_vectors)[row * kLanes<T>];
+      if (kPositions)
+        static_cast<Position*>(positions)[row] =
+            static_cast<const Position*>(position_vectors)[row * kLanes<T>];
     }
   }
 
@@ -108,7 +114,9 @@ struct Fold {
   static FoldCode code(bool wide) {
     constexpr int kEntries = kPositions ? 2 : 1;
     constexpr int kWideCount = sizeof(T) == 8 ? kRegisters : kRegisters / 2;
-    return {step_of<along, kEntries>(), wide ? step_of<across<kWideCount>, kEntries>() : step_of<across<kRegisters>, kEntries>(), collapse, reset};
+    return {step_of<along, kEntries>(),
+            wide ? step_of<across<kWideCount>, kEntries>() : step_of<across<kRegisters>, kEntries>(),
+            collapse, reset};
   }
 };
 
@@ -138,7 +146,9 @@ HWY_AFTER_NAMESPACE();
 namespace wootz::cpu {
 
 HWY_EXPORT(choose_fold_code);
-FoldCode fold_code(Reducer reducer, Dtype lane, bool wide) { return HWY_DYNAMIC_DISPATCH(choose_fold_code)(reducer, lane, wide); }
+FoldCode fold_code(Reducer reducer, Dtype lane, bool wide) {
+  return HWY_DYNAMIC_DISPATCH(choose_fold_code)(reducer, lane, wide);
+}
 
 }  // namespace wootz::cpu
 #endif

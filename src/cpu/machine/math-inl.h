@@ -49,7 +49,9 @@ struct Math {
   static HWY_INLINE V at_most(V x, double limit) { return hn::IfThenElse(hn::Gt(x, k(limit)), k(limit), x); }
   static HWY_INLINE V at_least(V x, double limit) { return hn::IfThenElse(hn::Lt(x, k(limit)), k(limit), x); }
 
-  static HWY_INLINE V nearest_whole(V x, double factor) { return hn::Sub(hn::MulAdd(x, k(factor), k(kRounder)), k(kRounder)); }
+  static HWY_INLINE V nearest_whole(V x, double factor) {
+    return hn::Sub(hn::MulAdd(x, k(factor), k(kRounder)), k(kRounder));
+  }
 
   /// 2^n for a whole n in the normal range.
   static HWY_INLINE V power_of_two(V n) {
@@ -61,11 +63,12 @@ struct Math {
   static HWY_INLINE V reduce_exp(V x, V& n) {
     n = nearest_whole(x, std::numbers::log2e);
     const V r = hn::NegMulAdd(n, k(kLn2Low), hn::NegMulAdd(n, k(kLn2High), x));
-    const V tail = kSingle ? polynomial(r, 0.500000006, 0.166665425, 0.0416662808, 0.00836664476, 0.00139465388)
-                           : polynomial(r, 0.5, 0.16666666666666677, 0.0416666666666667, 0.00833333333332153,
-                                        0.0013888888888866691, 0.00019841269886403833, 2.4801587360846492e-05,
-                                        2.755724390918802e-06, 2.755724251021881e-07, 2.510914818113385e-08,
-                                        2.0924520804572447e-09);
+    const V tail = kSingle
+                       ? polynomial(r, 0.500000006, 0.166665425, 0.0416662808, 0.00836664476, 0.00139465388)
+                       : polynomial(r, 0.5, 0.16666666666666677, 0.0416666666666667, 0.00833333333332153,
+                                    0.0013888888888866691, 0.00019841269886403833, 2.4801587360846492e-05,
+                                    2.755724390918802e-06, 2.755724251021881e-07, 2.510914818113385e-08,
+                                    2.0924520804572447e-09);
     return hn::MulAdd(hn::Mul(r, r), tail, r);
   }
 
@@ -109,7 +112,8 @@ struct Math {
   static HWY_INLINE V sinh(V x) {
     const V grown = bounded_expm1(hn::Abs(x));
     const V result = hn::CopySign(hn::Mul(hn::Add(grown, hn::Div(grown, hn::Add(grown, k(1)))), k(0.5)), x);
-    return redo_lanes(hn::Gt(hn::Abs(x), k(kExpLimit - 0.5)), result, x, x, [](T a, T) { return std::sinh(a); });
+    return redo_lanes(hn::Gt(hn::Abs(x), k(kExpLimit - 0.5)), result, x, x,
+                      [](T a, T) { return std::sinh(a); });
   }
 
   static HWY_INLINE V cosh(V x) {
@@ -123,7 +127,8 @@ struct Math {
     constexpr double kLift = kSingle ? 0x1p32 : 0x1p64;
     const auto tiny = hn::Lt(x, k(std::numeric_limits<T>::min()));
     const auto bits = hn::BitCast(di, hn::MaskedMulOr(x, tiny, x, k(kLift)));
-    const auto exponent = hn::ShiftRight<kMantissa>(hn::Sub(bits, hn::BitCast(di, k(std::numbers::sqrt2 / 2))));
+    const auto exponent =
+        hn::ShiftRight<kMantissa>(hn::Sub(bits, hn::BitCast(di, k(std::numbers::sqrt2 / 2))));
     const V f = hn::Sub(hn::BitCast(d, hn::Sub(bits, hn::ShiftLeft<kMantissa>(exponent))), k(1));
     e = hn::Sub(hn::BitCast(d, hn::Add(exponent, hn::BitCast(di, k(kRounder)))),
                 hn::IfThenElse(tiny, k(kRounder + (kSingle ? 32 : 64)), k(kRounder)));
@@ -147,7 +152,8 @@ struct Math {
   static HWY_INLINE V corrected_log(V x, V correction) {
     V e;
     const V of_mantissa = reduce_log(x, e);
-    return with_log_limits(x, hn::MulAdd(e, k(kLn2High), hn::Add(of_mantissa, hn::MulAdd(e, k(kLn2Low), correction))));
+    return with_log_limits(
+        x, hn::MulAdd(e, k(kLn2High), hn::Add(of_mantissa, hn::MulAdd(e, k(kLn2Low), correction))));
   }
 
   static HWY_INLINE V log(V x) { return corrected_log(x, k(0)); }
@@ -160,7 +166,8 @@ struct Math {
 
   static HWY_INLINE V log1p(V x) {
     const V sum = hn::Add(x, k(1));
-    return hn::IfThenElse(hn::Eq(sum, k(1)), x, corrected_log(sum, hn::Div(hn::Sub(x, hn::Sub(sum, k(1))), sum)));
+    return hn::IfThenElse(hn::Eq(sum, k(1)), x,
+                          corrected_log(sum, hn::Div(hn::Sub(x, hn::Sub(sum, k(1))), sum)));
   }
 
   /// Runs a float64 function on float32 lanes, for results that need more digits on the way.
@@ -182,7 +189,8 @@ struct Math {
 
   /// Loses as many digits as the result's exponent has.
   static HWY_INLINE V rough_power(V x, V y) {
-    const auto is_one = hn::Or(hn::Or(hn::Eq(y, k(0)), hn::Eq(x, k(1))), hn::And(hn::Eq(x, k(-1)), hn::Eq(y, y)));
+    const auto is_one =
+        hn::Or(hn::Or(hn::Eq(y, k(0)), hn::Eq(x, k(1))), hn::And(hn::Eq(x, k(-1)), hn::Eq(y, y)));
     const V size = exp(hn::IfThenZeroElse(is_one, hn::Mul(y, log(hn::Abs(x)))));
     const V half = hn::Mul(y, k(0.5));
     const auto whole = hn::Eq(hn::Floor(y), y);
@@ -212,28 +220,33 @@ struct Math {
     r = hn::NegMulAdd(turns, k(kSingle ? -0x1.777a5cp-24 : 0x1.1a62633145c07p-53), r);
     r = hn::NegMulAdd(turns, k(kSingle ? -0x1.ee59dap-49 : -0x1.f1976b7ed8fbcp-109), r);
     const V z = hn::Mul(r, r);
-    const V tail = kSingle ? polynomial(z, -0.166666666, 0.00833333116, -0.000198408717, 2.75254119e-06, -2.3887138e-08)
-                           : polynomial(z, -0.16666666666666666, 0.00833333333333321, -0.00019841269841214693,
-                                        2.755731921202469e-06, -2.505210694988084e-08, 1.605894338957454e-10,
-                                        -7.643082809507209e-13, 2.722092516473085e-15);
+    const V tail =
+        kSingle ? polynomial(z, -0.166666666, 0.00833333116, -0.000198408717, 2.75254119e-06, -2.3887138e-08)
+                : polynomial(z, -0.16666666666666666, 0.00833333333333321, -0.00019841269841214693,
+                             2.755731921202469e-06, -2.505210694988084e-08, 1.605894338957454e-10,
+                             -7.643082809507209e-13, 2.722092516473085e-15);
     const V odd_turn = hn::BitCast(d, hn::ShiftLeft<8 * sizeof(T) - 1>(hn::BitCast(di, shifted)));
     V result = hn::Xor(hn::MulAdd(hn::Mul(z, tail), r, r), odd_turn);
     if (!kCosine) result = hn::IfThenElse(hn::Eq(x, k(0)), x, result);
-    return redo_lanes(hn::Gt(hn::Abs(x), k(kReach)), result, x, x, [](T a, T) { return kCosine ? std::cos(a) : std::sin(a); });
+    return redo_lanes(hn::Gt(hn::Abs(x), k(kReach)), result, x, x,
+                      [](T a, T) { return kCosine ? std::cos(a) : std::sin(a); });
   }
 
   static HWY_INLINE V sin(V x) { return wave<false>(x); }
   static HWY_INLINE V cos(V x) { return wave<true>(x); }
   static HWY_INLINE V tan(V x) { return hn::Div(sin(x), cos(x)); }
 
-  static HWY_INLINE V within_one(V x, V result) { return hn::IfThenElse(hn::Le(hn::Abs(x), k(1)), result, hn::NaN(d)); }
+  static HWY_INLINE V within_one(V x, V result) {
+    return hn::IfThenElse(hn::Le(hn::Abs(x), k(1)), result, hn::NaN(d));
+  }
   static HWY_INLINE V arcsin(V x) { return within_one(x, hn::Asin(d, x)); }
   static HWY_INLINE V arccos(V x) { return within_one(x, hn::Acos(d, x)); }
   static HWY_INLINE V arctan(V x) { return hn::Atan(d, x); }
 
   static HWY_INLINE V arctan2(V y, V x) {
     // Highway takes an x of -0 for a positive one.
-    return hn::Atan2(d, y, hn::IfThenElse(hn::And(hn::Eq(x, k(0)), hn::Eq(y, k(0))), hn::CopySign(k(1), x), x));
+    return hn::Atan2(d, y,
+                     hn::IfThenElse(hn::And(hn::Eq(x, k(0)), hn::Eq(y, k(0))), hn::CopySign(k(1), x), x));
   }
 
   // Squares stay finite up to here.
@@ -242,7 +255,8 @@ struct Math {
   static HWY_INLINE V arcsinh(V x) {
     const V size = hn::Abs(x);
     const V square = hn::Mul(x, x);
-    const V result = hn::CopySign(log1p(hn::Add(size, hn::Div(square, hn::Add(k(1), hn::Sqrt(hn::Add(square, k(1))))))), x);
+    const V result = hn::CopySign(
+        log1p(hn::Add(size, hn::Div(square, hn::Add(k(1), hn::Sqrt(hn::Add(square, k(1))))))), x);
     return redo_lanes(hn::Gt(size, k(kSquarable)), result, x, x, [](T a, T) { return std::asinh(a); });
   }
 
@@ -286,11 +300,11 @@ struct Math {
     if (!kSingle) return by_lanes(y, y, [](T a, T) { return static_cast<T>(scalar_erfinv(a)); });
     // erfinv(y) / y is smooth in w near the middle, and in the root of w toward the ends.
     const V w = hn::Neg(log(hn::Mul(hn::Sub(k(1), y), hn::Add(k(1), y))));
-    const V middle = polynomial(hn::Sub(w, k(2)), 1.3772151, 0.249768399, -0.00196715552, -0.00169294075, 0.000214655294,
-                                8.11142472e-06, -4.34506282e-06, 1.81289007e-07);
-    const V ends = polynomial(hn::Sub(hn::Sqrt(w), k(3)), 2.83297678, 1.00167497, 0.00944683588, -0.00763750837,
-                              0.00567280883, -0.00359459039, 0.00152768818, -6.7230708e-05, -0.000356498832,
-                              0.000126714677, 1.38367509e-05);
+    const V middle = polynomial(hn::Sub(w, k(2)), 1.3772151, 0.249768399, -0.00196715552, -0.00169294075,
+                                0.000214655294, 8.11142472e-06, -4.34506282e-06, 1.81289007e-07);
+    const V ends = polynomial(hn::Sub(hn::Sqrt(w), k(3)), 2.83297678, 1.00167497, 0.00944683588,
+                              -0.00763750837, 0.00567280883, -0.00359459039, 0.00152768818, -6.7230708e-05,
+                              -0.000356498832, 0.000126714677, 1.38367509e-05);
     return hn::Mul(hn::IfThenElse(hn::Lt(w, k(4)), middle, ends), y);
   }
 };

@@ -66,7 +66,9 @@ StepCode steps_for(Op op) {
 
 }  // namespace
 
-StepCode choose_math_step(Op op, Dtype lane) { return lane == float32 ? steps_for<float>(op) : steps_for<double>(op); }
+StepCode choose_math_step(Op op, Dtype lane) {
+  return lane == float32 ? steps_for<float>(op) : steps_for<double>(op);
+}
 
 }  // namespace wootz::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -2,7 +2,6 @@
 
 #include "core/dtype.h"
 #include "cpu/machine/step.h"
-#include "cpu/pages.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/machine/move_steps.cpp"
@@ -20,12 +19,13 @@ constexpr int kHalf = kRegisters / 2;
 void run(const Step* program, char* const* ports, int64_t begin, int64_t end, int64_t width) {
   const Register zero = hn::Zero(Tag<float>());
   for (int64_t at = begin; at < end; at += width) {
-    reinterpret_cast<StepFunction>(program->code)(program, ports, at, HWY_MIN(width, end - at), zero, zero, zero, zero,
-                                                  zero, zero, zero, zero);
+    reinterpret_cast<StepFunction>(program->code)(program, ports, at, HWY_MIN(width, end - at), zero, zero,
+                                                  zero, zero, zero, zero, zero, zero);
   }
 }
 
-void finish(const Step*, char* const*, int64_t, int64_t, Register, Register, Register, Register, Register, Register, Register, Register) {}
+void finish(const Step*, char* const*, int64_t, int64_t, Register, Register, Register, Register, Register,
+            Register, Register, Register) {}
 
 template <class T, int kCount>
 HWY_INLINE void load(State& s) {
@@ -55,13 +55,6 @@ HWY_INLINE void broadcast(State& s) {
   WOOTZ_EACH(i, kRegisters) s.set(i, value);
 }
 
-/// Into L2 only: a burst of hints for L1 takes the slots that the real loads need.
-template <int kLines>
-HWY_INLINE void prefetch(State& s) {
-  const char* from = s.operand<char>();
-  WOOTZ_IN_ORDER(i, kLines) __builtin_prefetch(from + i * kCacheLine, 0, 2);
-}
-
 /// Calls `f` with a zero of the type in which `dtype` is loaded and stored.
 template <class F>
 StepCode with_stored_type(Dtype dtype, F f) {
@@ -81,24 +74,22 @@ template <class T>
 constexpr int kWideCount = sizeof(T) == 8 ? kRegisters : kHalf;
 
 StepCode load_step(Dtype dtype, bool wide) {
-  return with_stored_type(dtype, [&]<class T>(T) { return wide ? step_of<load<T, kWideCount<T>>>() : step_of<load<T, kRegisters>>(); });
+  return with_stored_type(dtype, [&]<class T>(T) {
+    return wide ? step_of<load<T, kWideCount<T>>>() : step_of<load<T, kRegisters>>();
+  });
 }
 
 StepCode store_step(Dtype dtype, bool wide, bool past_cache) {
   return with_stored_type(dtype, [&]<class T>(T) {
-    if (wide) return past_cache ? step_of<store<T, kWideCount<T>, true>>() : step_of<store<T, kWideCount<T>, false>>();
+    if (wide)
+      return past_cache ? step_of<store<T, kWideCount<T>, true>>()
+                        : step_of<store<T, kWideCount<T>, false>>();
     return past_cache ? step_of<store<T, kRegisters, true>>() : step_of<store<T, kRegisters, false>>();
   });
 }
 
 StepCode broadcast_step(Dtype dtype) {
   return with_stored_type(dtype, []<class T>(T) { return step_of<broadcast<T>>(); });
-}
-
-StepCode prefetch_step(int64_t bytes) {
-  if (bytes <= kCacheLine) return step_of<prefetch<1>>();
-  if (bytes <= 2 * kCacheLine) return step_of<prefetch<2>>();
-  return bytes <= 4 * kCacheLine ? step_of<prefetch<4>>() : step_of<prefetch<8>>();
 }
 
 /// Converts as many lanes as `v` has. Integers wrap; floats saturate, and NaN becomes 0.
@@ -112,7 +103,8 @@ HWY_INLINE auto convert_lanes(V v) {
     if constexpr (sizeof(To) > sizeof(From)) {
       return hn::BitCast(to, hn::PromoteTo(hn::RepartitionToWide<hn::Twice<decltype(from)>>(), v));
     } else {
-      return hn::BitCast(to, hn::TruncateTo(hn::RebindToUnsigned<decltype(to)>(), hn::BitCast(hn::RebindToUnsigned<decltype(from)>(), v)));
+      return hn::BitCast(to, hn::TruncateTo(hn::RebindToUnsigned<decltype(to)>(),
+                                            hn::BitCast(hn::RebindToUnsigned<decltype(from)>(), v)));
     }
   } else if constexpr (sizeof(To) == sizeof(From)) {
     return hn::ConvertTo(to, v);
@@ -137,7 +129,8 @@ HWY_INLINE void convert(State& s) {
     }
   } else {
     WOOTZ_EACH(i, kHalf) {
-      s.set(i, hn::Combine(Tag<To>(), convert_lanes<To>(s.get<From>(2 * i + 1)), convert_lanes<To>(s.get<From>(2 * i))));
+      s.set(i, hn::Combine(Tag<To>(), convert_lanes<To>(s.get<From>(2 * i + 1)),
+                           convert_lanes<To>(s.get<From>(2 * i))));
     }
     s.fill_upper_half();
   }
@@ -207,18 +200,22 @@ HWY_INLINE void select(State& s) {
   const T* yes = s.operand<T>(0);
   const T* no = s.operand<T>(1);
   WOOTZ_IN_ORDER(i, kRegisters) {
-    s.set(i, hn::IfThenElse(hn::Eq(s.get<T>(i), hn::Zero(d)), hn::LoadU(d, no + i * kLanes<T>), hn::LoadU(d, yes + i * kLanes<T>)));
+    s.set(i, hn::IfThenElse(hn::Eq(s.get<T>(i), hn::Zero(d)), hn::LoadU(d, no + i * kLanes<T>),
+                            hn::LoadU(d, yes + i * kLanes<T>)));
   }
 }
 
-StepCode select_step(Dtype lane) { return size_of(lane) == 8 ? step_of<select<uint64_t>, 2>() : step_of<select<uint32_t>, 2>(); }
+StepCode select_step(Dtype lane) {
+  return size_of(lane) == 8 ? step_of<select<uint64_t>, 2>() : step_of<select<uint32_t>, 2>();
+}
 
 template <class T>
 void count_as(T* to, T start, T step, int64_t count) {
   const Tag<T> d;
   Vec<T> values = hn::Add(hn::Mul(hn::Iota(d, 0), hn::Set(d, step)), hn::Set(d, start));
   const Vec<T> advance = hn::Set(d, static_cast<T>(step * kLanes<T>));
-  for (int64_t i = 0; i < count; i += kLanes<T>, values = hn::Add(values, advance)) hn::StoreU(values, d, to + i);
+  for (int64_t i = 0; i < count; i += kLanes<T>, values = hn::Add(values, advance))
+    hn::StoreU(values, d, to + i);
 }
 
 void count(void* to, Dtype dtype, int64_t start, int64_t step, int64_t count) {
@@ -237,7 +234,6 @@ Machine choose_machine() {
           .load = load_step,
           .store = store_step,
           .broadcast = broadcast_step,
-          .prefetch = prefetch_step,
           .convert = convert_step,
           .narrow = narrow_step,
           .test = test_step,

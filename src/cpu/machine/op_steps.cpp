@@ -30,7 +30,8 @@ HWY_INLINE Vec<T> unary(Vec<T> a) {
   if constexpr (kOp == Op::Negative) return hn::Neg(a);
   if constexpr (kOp == Op::Sign) {
     const Vec<T> zero = hn::Zero(d);
-    return hn::IfThenElse(hn::Gt(a, zero), hn::Set(d, 1), hn::IfThenElse(hn::Lt(a, zero), hn::Set(d, -1), hn::Add(a, zero)));
+    return hn::IfThenElse(hn::Gt(a, zero), hn::Set(d, 1),
+                          hn::IfThenElse(hn::Lt(a, zero), hn::Set(d, -1), hn::Add(a, zero)));
   }
   // Where rounding is emulated, it may lose the sign of a zero result.
   if constexpr (kOp == Op::Ceil) return hn::CopySign(hn::Ceil(a), a);
@@ -81,7 +82,8 @@ HWY_INLINE Vec<T> truncated_remainder(Vec<T> a, Vec<T> b) {
   // The ratio is right or one too large, as long as it has digits to spare.
   const Vec<T> rest = hn::NegMulAdd(ratio, hn::Abs(b), hn::Abs(a));
   const Vec<T> result = hn::CopySign(hn::MaskedAddOr(rest, hn::Lt(rest, hn::Zero(d)), rest, hn::Abs(b)), a);
-  const auto exact = hn::And(hn::Lt(ratio, hn::Set(d, HWY_NATIVE_FMA ? hwy::MantissaEnd<T>() : 0)), hn::IsFinite(b));
+  const auto exact =
+      hn::And(hn::Lt(ratio, hn::Set(d, HWY_NATIVE_FMA ? hwy::MantissaEnd<T>() : 0)), hn::IsFinite(b));
   return redo_lanes(hn::Not(exact), result, a, b, [](T x, T y) { return std::fmod(x, y); });
 }
 
@@ -114,7 +116,9 @@ HWY_INLINE Vec<T> floor_quotient(Vec<T> a, Vec<T> b) {
     const auto high = hn::Floor(hn::Div(hn::PromoteUpperTo(dd, a), hn::PromoteUpperTo(dd, divisor)));
     quotient = hn::Combine(d, hn::DemoteInRangeTo(half, high), hn::DemoteInRangeTo(half, low));
   } else {
-    quotient = by_lanes(a, divisor, [](T x, T y) -> T { return x / y - (std::is_signed_v<T> && x % y != 0 && (x ^ y) >> 63 != 0); });
+    quotient = by_lanes(a, divisor, [](T x, T y) -> T {
+      return x / y - (std::is_signed_v<T> && x % y != 0 && (x ^ y) >> 63 != 0);
+    });
   }
   return hn::IfThenZeroElse(by_zero, hn::MaskedSubOr(quotient, negates, hn::Zero(d), a));
 }
@@ -159,7 +163,9 @@ HWY_INLINE void binary_step(State& s) {
   const Vec<T> scalar = hn::Set(d, kScalar ? *operand : 0);
   WOOTZ_IN_ORDER(i, kRegisters) {
     const Vec<T> own = s.get<T>(i);
-    const Vec<T> other = kForm == Form::BothInRegisters ? own : kScalar ? scalar : hn::LoadU(d, operand + i * kLanes<T>);
+    const Vec<T> other = kForm == Form::BothInRegisters ? own
+                         : kScalar                      ? scalar
+                                                        : hn::LoadU(d, operand + i * kLanes<T>);
     s.set(i, kSwapped ? binary<kOp, T>(other, own) : binary<kOp, T>(own, other));
   }
 }
@@ -179,13 +185,16 @@ HWY_INLINE void join_complex(State& s) {
 
 template <Op kOp, class T>
 StepCode binary_forms(Form form) {
-  constexpr bool kCommutes = kOp == Op::Add || kOp == Op::Multiply || kOp == Op::Equal || kOp == Op::NotEqual ||
-                             kOp == Op::BitwiseAnd || kOp == Op::BitwiseOr || kOp == Op::BitwiseXor;
+  constexpr bool kCommutes = kOp == Op::Add || kOp == Op::Multiply || kOp == Op::Equal ||
+                             kOp == Op::NotEqual || kOp == Op::BitwiseAnd || kOp == Op::BitwiseOr ||
+                             kOp == Op::BitwiseXor;
   switch (form) {
     case Form::RightInMemory: return step_of<binary_step<kOp, T, Form::RightInMemory>>();
     case Form::RightScalar: return step_of<binary_step<kOp, T, Form::RightScalar>>();
-    case Form::LeftInMemory: return step_of<binary_step<kOp, T, kCommutes ? Form::RightInMemory : Form::LeftInMemory>>();
-    case Form::LeftScalar: return step_of<binary_step<kOp, T, kCommutes ? Form::RightScalar : Form::LeftScalar>>();
+    case Form::LeftInMemory:
+      return step_of<binary_step<kOp, T, kCommutes ? Form::RightInMemory : Form::LeftInMemory>>();
+    case Form::LeftScalar:
+      return step_of<binary_step<kOp, T, kCommutes ? Form::RightScalar : Form::LeftScalar>>();
     case Form::BothInRegisters:
       if constexpr (kOp == Op::Multiply) return step_of<binary_step<kOp, T, Form::BothInRegisters>>();
   }
@@ -262,7 +271,9 @@ HWY_AFTER_NAMESPACE();
 namespace wootz::cpu {
 
 HWY_EXPORT(choose_op_step);
-StepCode op_step(Op op, Dtype lane, Form form) { return HWY_DYNAMIC_DISPATCH(choose_op_step)(op, lane, form); }
+StepCode op_step(Op op, Dtype lane, Form form) {
+  return HWY_DYNAMIC_DISPATCH(choose_op_step)(op, lane, form);
+}
 
 }  // namespace wootz::cpu
 #endif

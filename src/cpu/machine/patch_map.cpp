@@ -3,8 +3,11 @@
 namespace wootz::cpu {
 
 PatchMap::PatchMap(FusedKernel kernel, Options options, ScratchPlan& scratch, bool named)
-    : kernel_(std::move(kernel)), setup_(kernel_), batch_(kernel_.shape.begin(), kernel_.shape.end() - 2),
-      sum_item_(static_cast<int64_t>(size_of(kernel_.code[0].dtype))), sum_pitch_(options.sum_pitch) {
+    : kernel_(std::move(kernel)),
+      setup_(kernel_),
+      batch_(kernel_.shape.begin(), kernel_.shape.end() - 2),
+      sum_item_(static_cast<int64_t>(size_of(kernel_.code[0].dtype))),
+      sum_pitch_(options.sum_pitch) {
   constexpr int64_t kTileElements = 8192;
   const int row_axis = static_cast<int>(batch_.size());
   lanes_ = std::min(options.columns, kernel_.shape.back());
@@ -12,10 +15,8 @@ PatchMap::PatchMap(FusedKernel kernel, Options options, ScratchPlan& scratch, bo
   const bool packed = lanes_ == kernel_.shape.back() && lanes_ < setup_.width / 4;
   SweepBuilder builder(kernel_, setup_, {row_axis, row_axis + 1, lines_, lanes_, packed}, scratch, named);
   if (sum_pitch_ > 0) builder.provide(0, {Place::Home::Product, kernel_.code[0].dtype, {sum_pitch_, 1}});
-  for (const Instruction* load : streamed_loads(kernel_)) {
-    if (load->access.buffer < options.streams_below) builder.prefetch(*load, lines_ > 1 ? kernel_.strides_of(load->access)[row_axis] * lines_ : lanes_);
-  }
-  for (const Store& store : kernel_.stores) builder.store(store, store.access.buffer < options.streams_below && is_streamed(kernel_, store));
+  for (const Store& store : kernel_.stores)
+    builder.store(store, store.access.buffer < options.streams_below && is_streamed(kernel_, store));
   sweep_ = std::move(builder).build();
 }
 
@@ -24,7 +25,9 @@ void PatchMap::run(Tile tile, const Patch& patch, const char* sums) const {
     for (int64_t row = 0; row < patch.rows; row += lines_) {
       SmallVector<int64_t, 8> offsets;
       for (const Strides& strides : kernel_.strides) {
-        offsets.push_back(offset_of(patch.batch, batch_, strides) + (patch.row + row) * strides[batch_.size()] + (patch.column + column) * strides.back());
+        offsets.push_back(offset_of(patch.batch, batch_, strides) +
+                          (patch.row + row) * strides[batch_.size()] +
+                          (patch.column + column) * strides.back());
       }
       tile.offsets = offsets.data();
       tile.lines = std::min(lines_, patch.rows - row);

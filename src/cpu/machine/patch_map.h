@@ -13,7 +13,7 @@ class PatchMap {
     int64_t columns;
     /// If the first instruction is a product: the step between the rows of its sums.
     int64_t sum_pitch = 0;
-    /// Its loads and stores that are too large for the cache are streams, except of this buffer and later ones.
+    /// Large stores to the buffers below this one bypass the cache.
     int streams_below = 0;
   };
 

@@ -15,12 +15,15 @@
 
 // Unrolled, so that the registers are never indexed at run time.
 #undef WOOTZ_EACH
-#define WOOTZ_EACH(i, count) HWY_UNROLL(8) for (int i = 0; i < (count); ++i)
+#define WOOTZ_EACH(i, count) \
+  HWY_UNROLL(8)              \
+  for (int i = 0; i < (count); ++i)
 // The same, with its loads kept in the order of their addresses. Left to shuffle them, the compiler
 // hides the stream from the hardware's prefetcher, which halves the speed from memory.
 #undef WOOTZ_IN_ORDER
 #define WOOTZ_IN_ORDER(i, count) \
-  HWY_UNROLL(8) for (int i = 0; i < (count); ++i, std::atomic_signal_fence(std::memory_order_acq_rel))
+  HWY_UNROLL(8)                  \
+  for (int i = 0; i < (count); ++i, std::atomic_signal_fence(std::memory_order_acq_rel))
 
 HWY_BEFORE_NAMESPACE();
 namespace wootz::cpu::HWY_NAMESPACE {
@@ -50,7 +53,9 @@ struct State {
     return reinterpret_cast<T*>(ports[step[entry].port] + at * step[entry].stride);
   }
   /// Gives the unused half of the registers ordinary values, so that no step meets a slow case there.
-  HWY_INLINE void fill_upper_half() { WOOTZ_EACH(i, kRegisters / 2) x[i + kRegisters / 2] = x[i]; }
+  HWY_INLINE void fill_upper_half() {
+    WOOTZ_EACH(i, kRegisters / 2) x[i + kRegisters / 2] = x[i];
+  }
 
   const Step* step;
   char* const* ports;
@@ -60,13 +65,14 @@ struct State {
   Register x[kRegisters];
 };
 
-using StepFunction = void (*)(const Step*, char* const*, int64_t, int64_t, Register, Register, Register, Register,
-                              Register, Register, Register, Register);
+using StepFunction = void (*)(const Step*, char* const*, int64_t, int64_t, Register, Register, Register,
+                              Register, Register, Register, Register, Register);
 
 /// The last call compiles to a jump, which leaves the registers where they are.
 template <void (*kBody)(State&), int kEntries>
-HWY_FLATTEN void step_function(const Step* step, char* const* ports, int64_t at, int64_t valid, Register x0, Register x1, Register x2,
-                   Register x3, Register x4, Register x5, Register x6, Register x7) {
+HWY_FLATTEN void step_function(const Step* step, char* const* ports, int64_t at, int64_t valid, Register x0,
+                               Register x1, Register x2, Register x3, Register x4, Register x5, Register x6,
+                               Register x7) {
   {
     State s{step, ports, at, valid, {x0, x1, x2, x3, x4, x5, x6, x7}};
     kBody(s);

@@ -38,7 +38,8 @@ struct FoldCode {
   /// Port 0 holds the line's number.
   StepCode across;
   /// Reduces each of `rows` vectors to one value, and to one position unless those are null.
-  void (*collapse)(const void* vectors, const void* position_vectors, void* values, void* positions, int64_t rows);
+  void (*collapse)(const void* vectors, const void* position_vectors, void* values, void* positions,
+                   int64_t rows);
   /// Fills whole vectors, to cover `count` values, with the identity.
   void (*reset)(void* values, int64_t count);
 };
@@ -56,7 +57,6 @@ struct Machine {
   StepCode (*store)(Dtype dtype, bool wide, bool past_cache);
   /// Fills the registers with one element.
   StepCode (*broadcast)(Dtype dtype);
-  StepCode (*prefetch)(int64_t bytes);
   /// Between lane types; null if the bits stay. With `to_odd`, float64 to float32 rounds so that a
   /// second rounding is still right.
   StepCode (*convert)(Dtype from, Dtype to, bool to_odd);

@@ -12,7 +12,8 @@ char* Sweep::address_of(const Place& place, const Tile& tile) {
   switch (place.home) {
     case Home::Buffer:
       return tile.buffers[place.access.buffer] + place.offset +
-             (place.access.offset + tile.offsets[place.access.strides]) * static_cast<int64_t>(size_of(place.dtype));
+             (place.access.offset + tile.offsets[place.access.strides]) *
+                 static_cast<int64_t>(size_of(place.dtype));
     case Home::Scalars: return static_cast<char*>(const_cast<void*>(tile.scalars)) + place.offset;
     case Home::Product: return static_cast<char*>(const_cast<void*>(tile.product));
     default: return tile.scratch + place.offset;
@@ -33,13 +34,15 @@ char* Sweep::stage_in(const Port& port, const Tile& tile) const {
   if (place.home == Home::Counter) {
     const int64_t first = place.access.offset + tile.offsets[place.access.strides];
     for (int64_t line = 0; line < lines; ++line) {
-      machine_.count(elements + line * pitch * item, place.dtype, first + line * place.strides.line, place.strides.lane, tile.lanes);
+      machine_.count(elements + line * pitch * item, place.dtype, first + line * place.strides.line,
+                     place.strides.lane, tile.lanes);
     }
     return elements;
   }
   const char* source = address_of(place, tile);
   auto& held = *reinterpret_cast<Staged*>(tile.scratch + port.stage);
-  if (place.home == Home::Product || held.source != source || held.lines < lines || held.lanes != tile.lanes) {
+  if (place.home == Home::Product || held.source != source || held.lines < lines ||
+      held.lanes != tile.lanes) {
     port.copy(elements, {pitch, 1}, source, place.strides, lines, tile.lanes);
     held = {source, lines, tile.lanes};
   }
@@ -65,14 +68,16 @@ void Sweep::run(const Tile& tile) const {
     const Port& port = ports_[index];
     if (!port.output) continue;
     const int64_t pitch = packed_ ? tile.lanes : port.line_bytes / port.lane_bytes;
-    port.copy(address_of(port.place, tile), port.place.strides, tile.scratch + port.stage + kCacheLine, {pitch, 1}, tile.lines, tile.lanes);
+    port.copy(address_of(port.place, tile), port.place.strides, tile.scratch + port.stage + kCacheLine,
+              {pitch, 1}, tile.lines, tile.lanes);
   }
 }
 
 void Sweep::run_line(char** ports, int64_t lanes, const Tile& tile) const {
   int64_t at = 0;
   if (aligned_ != 0 && lanes >= 4 * width_) {
-    at = (-reinterpret_cast<intptr_t>(ports[aligned_]) & (kCacheLine - 1)) / ports_[aligned_].lane_bytes % width_;
+    at = (-reinterpret_cast<intptr_t>(ports[aligned_]) & (kCacheLine - 1)) / ports_[aligned_].lane_bytes %
+         width_;
     if (at > 0) run_partial(ports, 0, at, tile);
   }
   const int64_t rest = (lanes - at) & (width_ - 1);
@@ -96,7 +101,8 @@ void Sweep::run_partial(char** ports, int64_t at, int64_t count, const Tile& til
   for (size_t i = 0; i < own.size(); ++i) {
     const Port& port = ports_[bounded_[i]];
     ports[bounded_[i]] = own[i];
-    if (port.output) std::memcpy(own[i] + at * port.lane_bytes, tile.scratch + port.stand_in, count * port.lane_bytes);
+    if (port.output)
+      std::memcpy(own[i] + at * port.lane_bytes, tile.scratch + port.stand_in, count * port.lane_bytes);
   }
 }
 

@@ -14,14 +14,19 @@ namespace {
 
 using Side = Problem::Side;
 
-Launch finished(Writer out, std::string_view header, const std::string& name, const std::string& call, int64_t blocks, int threads, int blocks_at_once = 1, int cluster = 1) {
+Launch finished(Writer out, std::string_view header, const std::string& name, const std::string& call,
+                int64_t blocks, int threads, int blocks_at_once = 1, int cluster = 1) {
   out.line("__forceinline__ void run() const {{ {}(*this); }}", call);
-  std::string source = out.fields.source(fmt::format("#include \"{}\"\n", header), out.text, name, launch_bounds(threads, blocks_at_once) + (cluster > 1 ? fmt::format(" __cluster_dims__({})", cluster) : ""));
+  std::string source =
+      out.fields.source(fmt::format("#include \"{}\"\n", header), out.text, name,
+                        launch_bounds(threads, blocks_at_once) +
+                            (cluster > 1 ? fmt::format(" __cluster_dims__({})", cluster) : ""));
   return {name, std::move(source), std::move(out.fields), blocks, threads};
 }
 
 bool is_scaled(const Problem& problem) {
-  return (problem.p.mask && problem.p.mask->dtype != bool_) || (problem.q.mask && problem.q.mask->dtype != bool_);
+  return (problem.p.mask && problem.p.mask->dtype != bool_) ||
+         (problem.q.mask && problem.q.mask->dtype != bool_);
 }
 
 /// Adds the fields by which a block finds its tile, and returns how many tiles there may be.
@@ -32,7 +37,8 @@ int64_t add_tiles(Writer& out, const Problem& problem, int64_t tile_columns) {
   const int64_t down = ceil_div(problem.p.rows, kTileRows);
   const int64_t column_bytes = problem.kernel.k * static_cast<int64_t>(size_of(problem.kernel.a.dtype));
   const int64_t band = std::min(std::max<int64_t>(kBandBytes / (tile_columns * column_bytes), 1), across);
-  const int64_t count = down * (problem.grouping ? across + problem.p.index->axis_size : across * problem.kernel.batch_count());
+  const int64_t count =
+      down * (problem.grouping ? across + problem.p.index->axis_size : across * problem.kernel.batch_count());
   out.fields.divisor("row_tiles", down);
   out.index("column_tiles", across);
   out.fields.divisor("tiles_per_batch", down * across);
@@ -43,26 +49,39 @@ int64_t add_tiles(Writer& out, const Problem& problem, int64_t tile_columns) {
 }
 
 /// Declares a tensor map over a side's matrices, which loads `count` boxes of `unit` rows by `depth` of k.
-void add_map(Writer& out, const std::string& name, const Side& side, const Problem& problem, int unit, int depth, int count = 1) {
+void add_map(Writer& out, const std::string& name, const Side& side, const Problem& problem, int unit,
+             int depth, int count = 1) {
   const MatmulKernel& kernel = problem.kernel;
   const int64_t step = side.matrix_step(problem.rank());
-  const int64_t last = reach_of(kernel.batch, {side.matrix.layout.strides}).highest + (side.index ? (side.index->axis_size - 1) * side.index->axis_stride : 0);
+  const int64_t last = reach_of(kernel.batch, {side.matrix.layout.strides}).highest +
+                       (side.index ? (side.index->axis_size - 1) * side.index->axis_stride : 0);
   const bool along_k = side.along_k();
   const int64_t boxes = along_k ? 1 : count;
-  const std::array<cuuint64_t, 4> lengths{cuuint64_t(along_k ? kernel.k : boxes > 1 ? unit : side.rows), cuuint64_t(along_k ? side.rows : kernel.k),
-                                          cuuint64_t(boxes > 1 ? side.rows / unit : 1), cuuint64_t(step > 0 ? last / step + 1 : 1)};
-  const std::array<cuuint64_t, 3> strides{cuuint64_t(2 * side.pitch()), cuuint64_t(2 * unit), cuuint64_t(2 * (step > 0 ? step : side.pitch()))};
-  const std::array<cuuint32_t, 4> box{cuuint32_t(along_k ? depth : unit), cuuint32_t(along_k ? unit * count : depth), cuuint32_t(boxes), 1};
+  const std::array<cuuint64_t, 4> lengths{cuuint64_t(along_k     ? kernel.k
+                                                     : boxes > 1 ? unit
+                                                                 : side.rows),
+                                          cuuint64_t(along_k ? side.rows : kernel.k),
+                                          cuuint64_t(boxes > 1 ? side.rows / unit : 1),
+                                          cuuint64_t(step > 0 ? last / step + 1 : 1)};
+  const std::array<cuuint64_t, 3> strides{cuuint64_t(2 * side.pitch()), cuuint64_t(2 * unit),
+                                          cuuint64_t(2 * (step > 0 ? step : side.pitch()))};
+  const std::array<cuuint32_t, 4> box{cuuint32_t(along_k ? depth : unit),
+                                      cuuint32_t(along_k ? unit * count : depth), cuuint32_t(boxes), 1};
   out.fields.divisor(name + "_matrix", std::max<int64_t>(step, 1));
   // Without a mask the next box is wanted too, and memory is faster in longer runs.
-  const CUtensorMapL2promotion promotion = (side.mask || kernel.mask_out || tune("T_NOPROMO", 0)) ? CU_TENSOR_MAP_L2_PROMOTION_NONE : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
-  const auto encode = [=, buffer = side.matrix.buffer, offset = 2 * side.matrix.layout.offset](char* to, const Arguments& arguments) {
+  const CUtensorMapL2promotion promotion = (side.mask || kernel.mask_out || tune("T_NOPROMO", 0))
+                                               ? CU_TENSOR_MAP_L2_PROMOTION_NONE
+                                               : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
+  const auto encode = [=, buffer = side.matrix.buffer, offset = 2 * side.matrix.layout.offset](
+                          char* to, const Arguments& arguments) {
     constexpr std::array<cuuint32_t, 4> kEveryElement{1, 1, 1, 1};
-    check(driver().cuTensorMapEncodeTiled(reinterpret_cast<CUtensorMap*>(to), CU_TENSOR_MAP_DATA_TYPE_UINT16, 4,
-                                          buffer_of(arguments, buffer) + offset, lengths.data(), strides.data(), box.data(),
-                                          kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, box[0] == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
-                                          promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-          "describe a matrix to TMA");
+    check(
+        driver().cuTensorMapEncodeTiled(reinterpret_cast<CUtensorMap*>(to), CU_TENSOR_MAP_DATA_TYPE_UINT16, 4,
+                                        buffer_of(arguments, buffer) + offset, lengths.data(), strides.data(),
+                                        box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                        box[0] == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+                                        promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "describe a matrix to TMA");
   };
   constexpr size_t kMapAlignment = 64;
   out.fields.computed(name + "_map", "TensorMap", sizeof(CUtensorMap), kMapAlignment, encode);
@@ -86,9 +105,10 @@ Side sorted_rows(const Problem& problem, bool in_place) {
 bool suits_hopper(const Problem& problem) {
   const MatmulKernel& kernel = problem.kernel;
   // TMA's coordinates have 32 bits.
-  const bool small = std::max({problem.p.rows, problem.q.rows, kernel.k, kernel.batch_count()}) < int64_t{1} << 30;
-  return is_half(kernel.a.dtype) && small && !is_scaled(problem) && !kernel.segments && problem.p.aligned(problem.rank()) &&
-         (problem.grouping || problem.q.aligned(problem.rank()));
+  const bool small = std::max({problem.p.rows, problem.q.rows, kernel.k, kernel.batch_count()}) < int64_t{1}
+                                                                                                      << 30;
+  return is_half(kernel.a.dtype) && small && !is_scaled(problem) && !kernel.segments &&
+         problem.p.aligned(problem.rank()) && (problem.grouping || problem.q.aligned(problem.rank()));
 }
 
 Launch hopper_launch(const Problem& problem, const Target& target) {
@@ -106,11 +126,15 @@ Launch hopper_launch(const Problem& problem, const Target& target) {
   const int64_t items = add_tiles(out, problem, kHopperColumns * cluster);
   out.fields.pointer("claims", "u32", Fields::Late::Counters);
   add_map(out, "p", problem.p, problem, p_unit, depth);
-  const bool whole_q = problem.q.rows >= kHopperColumns && !problem.grouping && !problem.q.mask && !problem.kernel.mask_out && (problem.q.along_k() || problem.q.rows % q_unit == 0);
-  add_map(out, "q", problem.grouping ? sorted_rows(problem, problem.grouping->usable) : problem.q, problem, q_unit, depth, whole_q ? kHopperColumns / q_unit : 1);
+  const bool whole_q = problem.q.rows >= kHopperColumns && !problem.grouping && !problem.q.mask &&
+                       !problem.kernel.mask_out && (problem.q.along_k() || problem.q.rows % q_unit == 0);
+  add_map(out, "q", problem.grouping ? sorted_rows(problem, problem.grouping->usable) : problem.q, problem,
+          q_unit, depth, whole_q ? kHopperColumns / q_unit : 1);
   if (problem.grouping) add_map(out, "sorted", sorted_rows(problem, false), problem, q_unit, depth);
-  Launch launch = finished(std::move(out), "gemm_hopper.cuh", "wootz_gemm_hopper", fmt::format("hopper::Gemm<Kernel, {}, {}, {}, {}, {}>::run", p_unit, q_unit, depth, cluster, whole_q),
-                           std::min(items, target.multiprocessors / cluster) * cluster, kThreads, 1, cluster);
+  Launch launch = finished(
+      std::move(out), "gemm_hopper.cuh", "wootz_gemm_hopper",
+      fmt::format("hopper::Gemm<Kernel, {}, {}, {}, {}, {}>::run", p_unit, q_unit, depth, cluster, whole_q),
+      std::min(items, target.multiprocessors / cluster) * cluster, kThreads, 1, cluster);
   launch.shared_bytes = kSharedBytes;
   return launch;
 }
@@ -121,10 +145,12 @@ Launch portable_launch(const Problem& problem) {
   const Dtype dtype = problem.kernel.a.dtype;
   Writer out = problem.start(4);
   const int64_t tiles = add_tiles(out, problem, kPortableColumns);
-  const std::string call = fmt::format("portable::gemm<Kernel, portable::{}, {}, {}, {}, {}>", is_half(dtype) ? "TensorCell" : "ScalarCell",
-                                       problem.p.aligned(problem.rank()), problem.grouping || problem.q.aligned(problem.rank()), is_scaled(problem),
-                                       problem.kernel.block_size == 32 || is_scaled(problem) ? 1 : 2);
-  Launch launch = finished(std::move(out), "gemm_portable.cuh", "wootz_gemm", call, tiles, kThreads, dtype == float64 || is_scaled(problem) ? 1 : 2);
+  const std::string call = fmt::format(
+      "portable::gemm<Kernel, portable::{}, {}, {}, {}, {}>", is_half(dtype) ? "TensorCell" : "ScalarCell",
+      problem.p.aligned(problem.rank()), problem.grouping || problem.q.aligned(problem.rank()),
+      is_scaled(problem), problem.kernel.block_size == 32 || is_scaled(problem) ? 1 : 2);
+  Launch launch = finished(std::move(out), "gemm_portable.cuh", "wootz_gemm", call, tiles, kThreads,
+                           dtype == float64 || is_scaled(problem) ? 1 : 2);
   launch.shared_bytes = kSharedBytes;
   return launch;
 }
@@ -134,14 +160,16 @@ int gemv_rows(const Problem& problem) {
   constexpr int64_t kManyRows = 8192;
   const bool many = problem.p.rows * problem.kernel.batch_count() >= kManyRows;
   if (problem.p.along_k()) return many ? tune("T_DOTROWS", 32) : 8;
-  return std::min(many ? tune("T_COMBROWS", 128) : 64, problem.kernel.masked() ? problem.kernel.block_size : 128);
+  return std::min(many ? tune("T_COMBROWS", 128) : 64,
+                  problem.kernel.masked() ? problem.kernel.block_size : 128);
 }
 
 Launch gemv_launch(const Problem& problem) {
   constexpr int kThreads = 256, kWarps = 8;
   const Side& p = problem.p;
   const int rows = gemv_rows(problem);
-  const int width = static_cast<int>(std::gcd(p.width(problem.rank()), p.along_k() ? problem.kernel.k : p.rows));
+  const int width =
+      static_cast<int>(std::gcd(p.width(problem.rank()), p.along_k() ? problem.kernel.k : p.rows));
   const int block = problem.kernel.masked() ? problem.kernel.block_size : 0;
   Side vectors = problem.q;
   if (vectors.rows == 1) vectors.row_stride = 0;
@@ -149,9 +177,12 @@ Launch gemv_launch(const Problem& problem) {
   Writer out = problem.start(1);
   const int64_t tiles = ceil_div(p.rows, rows);
   out.fields.divisor("row_tiles", tiles);
-  const std::string call = p.along_k() ? fmt::format("gemv::by_dots<Kernel, {}, {}, {}, {}, {}>", problem.q.rows, block, width, packed, rows / kWarps)
-                                       : fmt::format("gemv::by_combining<Kernel, {}, {}, {}, {}>", problem.q.rows, block, width, rows);
-  return finished(std::move(out), "gemv.cuh", "wootz_gemv", call, tiles * problem.kernel.batch_count(), kThreads, p.along_k() || block > 0 || problem.q.rows > 1 ? 2 : 4);
+  const std::string call = p.along_k() ? fmt::format("gemv::by_dots<Kernel, {}, {}, {}, {}, {}>",
+                                                     problem.q.rows, block, width, packed, rows / kWarps)
+                                       : fmt::format("gemv::by_combining<Kernel, {}, {}, {}, {}>",
+                                                     problem.q.rows, block, width, rows);
+  return finished(std::move(out), "gemv.cuh", "wootz_gemv", call, tiles * problem.kernel.batch_count(),
+                  kThreads, p.along_k() || block > 0 || problem.q.rows > 1 ? 2 : 4);
 }
 
 std::vector<Launch> grouping_launches(const Problem& problem, int64_t tile_columns) {
@@ -161,8 +192,11 @@ std::vector<Launch> grouping_launches(const Problem& problem, int64_t tile_colum
   Writer copy = problem.start(0);
   copy.index("a_row", problem.q.row_stride);
   const int64_t width = std::gcd(problem.q.width(problem.rank()), problem.kernel.k);
-  return {finished(std::move(sort), "grouping.cuh", "wootz_group", fmt::format("grouping::sort<Kernel, {}, {}>", problem.grouping->usable, tile_columns), 1, kMaxGroups),
-          finished(std::move(copy), "grouping.cuh", "wootz_group_rows", fmt::format("grouping::copy_rows<Kernel, {}>", width),
+  return {finished(std::move(sort), "grouping.cuh", "wootz_group",
+                   fmt::format("grouping::sort<Kernel, {}, {}>", problem.grouping->usable, tile_columns), 1,
+                   kMaxGroups),
+          finished(std::move(copy), "grouping.cuh", "wootz_group_rows",
+                   fmt::format("grouping::copy_rows<Kernel, {}>", width),
                    std::min<int64_t>(ceil_div(problem.q.rows, kRowsPerBlock), kMostBlocks), kCopyThreads)};
 }
 

@@ -32,29 +32,39 @@ cudaDataType data_type(Dtype dtype) {
 /// the last, and is called once for each index of the others.
 class Product final : public Executable {
  public:
-  explicit Product(const LibraryProduct& product) : product_(product), problem_(product_.problem), looped_(problem_.batch) {
+  explicit Product(const LibraryProduct& product)
+      : product_(product), problem_(product_.problem), looped_(problem_.batch) {
     const Cublas& api = cublas();
     const MatmulKernel& p = problem_;
     if (!looped_.empty()) looped_.pop_back();
     batch_ = static_cast<int32_t>(p.batch.empty() ? 1 : p.batch.back());
     const cublasComputeType_t compute = p.a.dtype == float64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
-    check(api.cublasLtMatmulDescInit_internal(&operation_, sizeof operation_, compute, data_type(widened(p.a.dtype))), "describe a product");
+    check(api.cublasLtMatmulDescInit_internal(&operation_, sizeof operation_, compute,
+                                              data_type(widened(p.a.dtype))),
+          "describe a product");
     cublasLtMatmulPreferenceOpaque_t preference{};
     check(api.cublasLtMatmulPreferenceInit_internal(&preference, sizeof preference), "describe a product");
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-      check(api.cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value), "describe a product");
+      check(api.cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value),
+            "describe a product");
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(product.scratch_bytes));
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, describe_operand(b_, CUBLASLT_MATMUL_DESC_TRANSA, p.b, p.k, p.n));
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, describe_operand(a_, CUBLASLT_MATMUL_DESC_TRANSB, p.a, p.m, p.k));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+           describe_operand(b_, CUBLASLT_MATMUL_DESC_TRANSA, p.b, p.k, p.n));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+           describe_operand(a_, CUBLASLT_MATMUL_DESC_TRANSB, p.a, p.m, p.k));
     describe(out_, p.product_dtype, p.n, p.m, p.n, p.m * p.n);
     const uint32_t out_alignment = alignment(product.out.offset | p.n, p.product_dtype);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, out_alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, out_alignment);
     int found = 0;
-    check(api.cublasLtMatmulAlgoGetHeuristic(handle(), &operation_, &b_, &a_, &out_, &out_, &preference, 1, &choice_, &found), "choose an algorithm");
-    if (found == 0) fail<std::runtime_error>("matmul: cuBLAS has no algorithm for {} by {} times {} by {} in {}", p.m, p.k, p.k, p.n, p.a.dtype);
+    check(api.cublasLtMatmulAlgoGetHeuristic(handle(), &operation_, &b_, &a_, &out_, &out_, &preference, 1,
+                                             &choice_, &found),
+          "choose an algorithm");
+    if (found == 0)
+      fail<std::runtime_error>("matmul: cuBLAS has no algorithm for {} by {} times {} by {} in {}", p.m, p.k,
+                               p.k, p.n, p.a.dtype);
   }
 
   std::shared_ptr<const Fence> launch(const Arguments& arguments) const override {
@@ -68,10 +78,14 @@ class Product final : public Executable {
     char* out = buffer_of(arguments, product_.out.buffer) + product_.out.offset * out_item;
     for (int64_t i = 0; i < element_count(looped_); ++i, out += batch_ * p.m * p.n * out_item) {
       const auto start = [&](const Operand& matrix) {
-        return buffer_of(arguments, matrix.buffer) + (matrix.layout.offset + offset_of(i, looped_, matrix.layout.strides)) * static_cast<int64_t>(size_of(matrix.dtype));
+        return buffer_of(arguments, matrix.buffer) +
+               (matrix.layout.offset + offset_of(i, looped_, matrix.layout.strides)) *
+                   static_cast<int64_t>(size_of(matrix.dtype));
       };
-      check(cublas().cublasLtMatmul(handle(), &operation_, alpha, start(p.b), &b_, start(p.a), &a_, &zero, out, &out_, out, &out_, &choice_.algo,
-                                    arguments.workspace + product_.scratch_offset, product_.scratch_bytes, Gpu::current().stream),
+      check(cublas().cublasLtMatmul(handle(), &operation_, alpha, start(p.b), &b_, start(p.a), &a_, &zero,
+                                    out, &out_, out, &out_, &choice_.algo,
+                                    arguments.workspace + product_.scratch_offset, product_.scratch_bytes,
+                                    Gpu::current().stream),
             "multiply");
     }
     return nullptr;
@@ -83,22 +97,32 @@ class Product final : public Executable {
     return static_cast<uint32_t>(bytes & -bytes);
   }
 
-  void describe(cublasLtMatrixLayoutOpaque_t& layout, Dtype dtype, int64_t rows, int64_t columns, int64_t leading, int64_t batch_stride) const {
+  void describe(cublasLtMatrixLayoutOpaque_t& layout, Dtype dtype, int64_t rows, int64_t columns,
+                int64_t leading, int64_t batch_stride) const {
     const Cublas& api = cublas();
-    check(api.cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, data_type(dtype), rows, columns, leading), "describe a matrix");
+    check(api.cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, data_type(dtype), rows, columns,
+                                                leading),
+          "describe a matrix");
     if (batch_ == 1) return;
-    check(api.cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch_, sizeof batch_), "describe a batch");
-    check(api.cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &batch_stride, sizeof batch_stride), "describe a batch");
+    check(api.cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch_,
+                                               sizeof batch_),
+          "describe a batch");
+    check(api.cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                               &batch_stride, sizeof batch_stride),
+          "describe a batch");
   }
 
   /// Returns the alignment of all its rows.
-  uint32_t describe_operand(cublasLtMatrixLayoutOpaque_t& layout, cublasLtMatmulDescAttributes_t which, const Operand& matrix, int64_t rows, int64_t columns) {
+  uint32_t describe_operand(cublasLtMatrixLayoutOpaque_t& layout, cublasLtMatmulDescAttributes_t which,
+                            const Operand& matrix, int64_t rows, int64_t columns) {
     const MatmulKernel& p = problem_;
     const bool row_major = p.column_stride(matrix) == 1;
     const int64_t leading = row_major ? p.row_stride(matrix) : p.column_stride(matrix);
     const cublasOperation_t transpose = row_major ? CUBLAS_OP_N : CUBLAS_OP_T;
-    check(cublas().cublasLtMatmulDescSetAttribute(&operation_, which, &transpose, sizeof transpose), "describe a product");
-    describe(layout, matrix.dtype, row_major ? columns : rows, row_major ? rows : columns, leading, p.batch.empty() ? 0 : matrix.layout.strides[p.batch.size() - 1]);
+    check(cublas().cublasLtMatmulDescSetAttribute(&operation_, which, &transpose, sizeof transpose),
+          "describe a product");
+    describe(layout, matrix.dtype, row_major ? columns : rows, row_major ? rows : columns, leading,
+             p.batch.empty() ? 0 : matrix.layout.strides[p.batch.size() - 1]);
     int64_t all_bits = matrix.layout.offset | leading;
     for (size_t axis = 0; axis < p.batch.size(); ++axis) all_bits |= matrix.layout.strides[axis];
     return alignment(all_bits, matrix.dtype);
@@ -116,6 +140,8 @@ class Product final : public Executable {
 
 }  // namespace
 
-std::unique_ptr<Executable> prepare_product(const LibraryProduct& product) { return std::make_unique<Product>(product); }
+std::unique_ptr<Executable> prepare_product(const LibraryProduct& product) {
+  return std::make_unique<Product>(product);
+}
 
 }  // namespace wootz::cuda

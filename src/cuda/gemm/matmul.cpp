@@ -22,16 +22,21 @@ enum class Forced : uint8_t { Nothing, Own, Portable };
 Forced forced_kernel() {
   const char* setting = std::getenv("WOOTZ_GEMM");
   const std::string_view name = setting != nullptr ? setting : "";
-  if (!name.empty() && name != "own" && name != "portable") fail("WOOTZ_GEMM must be 'own' or 'portable', got '{}'", name);
+  if (!name.empty() && name != "own" && name != "portable")
+    fail("WOOTZ_GEMM must be 'own' or 'portable', got '{}'", name);
   return name.empty() ? Forced::Nothing : name == "own" ? Forced::Own : Forced::Portable;
 }
 
 class Chooser {
  public:
   Chooser(const MatmulKernel& kernel, const Target& target)
-      : kernel_(kernel), target_(target), forced_(forced_kernel()), item_(static_cast<int64_t>(size_of(kernel.a.dtype))),
+      : kernel_(kernel),
+        target_(target),
+        forced_(forced_kernel()),
+        item_(static_cast<int64_t>(size_of(kernel.a.dtype))),
         hopper_(target.is_hopper() && forced_ != Forced::Portable) {
-    if (kernel.a_index || kernel.b_index || kernel.segments) recipe_.checks = kernel.segments ? "segmented_mm" : "gather_mm";
+    if (kernel.a_index || kernel.b_index || kernel.segments)
+      recipe_.checks = kernel.segments ? "segmented_mm" : "gather_mm";
   }
 
   Recipe choose() && {
@@ -62,33 +67,41 @@ class Chooser {
   /// An access to new row-major workspace for the whole result, `copies` times over.
   Access reserve_result(Dtype dtype, int64_t copies = 1) {
     const auto item = static_cast<int64_t>(size_of(dtype));
-    return {kWorkspaceBuffer, 0, reserve(copies * kernel_.batch_count() * kernel_.m * kernel_.n * item) / item};
+    return {kWorkspaceBuffer, 0,
+            reserve(copies * kernel_.batch_count() * kernel_.m * kernel_.n * item) / item};
   }
 
-  void add(const FusedKernel& kernel) { recipe_.launches.push_back(fused_launch(kernel, recipe_.workspace_bytes)); }
+  void add(const FusedKernel& kernel) {
+    recipe_.launches.push_back(fused_launch(kernel, recipe_.workspace_bytes));
+  }
 
   /// The masked operand is the one that is cut finest.
   bool swaps() const { return kernel_.mask_rhs && !kernel_.mask_lhs; }
   int64_t tiles(int64_t tile_columns) const {
-    return kernel_.batch_count() * ceil_div(swaps() ? kernel_.n : kernel_.m, kTileRows) * ceil_div(swaps() ? kernel_.m : kernel_.n, tile_columns);
+    return kernel_.batch_count() * ceil_div(swaps() ? kernel_.n : kernel_.m, kTileRows) *
+           ceil_div(swaps() ? kernel_.m : kernel_.n, tile_columns);
   }
 
   bool ours_is_faster() const {
     // The library is called once for each index of every batch axis but the last.
     constexpr int64_t kMostCalls = 4;
-    if (kernel_.batch.size() > 1 && kernel_.batch_count() / kernel_.batch.back() > kMostCalls && tiles(kPortableColumns) * kMostCalls < kProcessors * kernel_.batch_count()) return true;
+    if (kernel_.batch.size() > 1 && kernel_.batch_count() / kernel_.batch.back() > kMostCalls &&
+        tiles(kPortableColumns) * kMostCalls < kProcessors * kernel_.batch_count())
+      return true;
     if (!takes_hopper(Problem(kernel_, false))) return false;
     // With a long k a separate epilogue costs little, and a result of few tiles is bound by memory.
     constexpr int64_t kLongDepth = 4096, kVeryLongDepth = 1 << 16;
     const int64_t count = tiles(kHopperColumns);
-    return (!kernel_.stores_product() && count >= kProcessors && kernel_.k <= kLongDepth && std::min(kernel_.m, kernel_.n) >= kHopperColumns) ||
+    return (!kernel_.stores_product() && count >= kProcessors && kernel_.k <= kLongDepth &&
+            std::min(kernel_.m, kernel_.n) >= kHopperColumns) ||
            (count <= 4 && kernel_.k >= kVeryLongDepth);
   }
 
   void by_library() {
     // What cuBLAS asks for, to have all its algorithms, on Hopper and later.
     constexpr int64_t kScratchBytes = int64_t{32} << 20;
-    const Access out = kernel_.stores_product() ? kernel_.epilogue.stores[0].access : reserve_result(kernel_.product_dtype);
+    const Access out =
+        kernel_.stores_product() ? kernel_.epilogue.stores[0].access : reserve_result(kernel_.product_dtype);
     recipe_.product = {kernel_, out, reserve(kScratchBytes), kScratchBytes};
     recipe_.product_position = recipe_.launches.size();
     if (!kernel_.stores_product()) add(detached_epilogue(kernel_, out, kernel_.product_dtype, 1));
@@ -97,7 +110,9 @@ class Chooser {
   /// Tensor cores are several times faster on aligned lines, which is worth a copy in a large product.
   void realign() {
     constexpr int64_t kWorthCopying = 512;
-    if (!is_half(kernel_.a.dtype) || !recipe_.checks.empty() || std::min(kernel_.m, kernel_.n) < kWorthCopying) return;
+    if (!is_half(kernel_.a.dtype) || !recipe_.checks.empty() ||
+        std::min(kernel_.m, kernel_.n) < kWorthCopying)
+      return;
     const Problem problem(kernel_, false);
     const size_t rank = problem.rank();
     for (auto [side, matrix] : {std::pair{&problem.p, &kernel_.a}, {&problem.q, &kernel_.b}}) {
@@ -105,7 +120,8 @@ class Chooser {
       // The copy keeps the operand's order, with each line padded to a whole sector.
       constexpr int64_t kLineMultiple = 64;
       Shape shape = kernel_.batch;
-      for (size_t axis = 0; axis < rank; ++axis) shape[axis] = matrix->layout.strides[axis] == 0 ? 1 : shape[axis];
+      for (size_t axis = 0; axis < rank; ++axis)
+        shape[axis] = matrix->layout.strides[axis] == 0 ? 1 : shape[axis];
       shape.push_back(side->along_k() ? side->rows : kernel_.k);
       shape.push_back(side->along_k() ? kernel_.k : side->rows);
       Shape padded = shape;
@@ -116,7 +132,13 @@ class Chooser {
       const bool turned = from.back() != 1;
       if (turned) std::swap(from[rank], from[rank + 1]);
       const int64_t offset = reserve(element_count(padded) * item_) / item_;
-      FusedKernel copy{shape, shape.size(), {from, to}, {{.kind = Kind::Load, .dtype = matrix->dtype, .access = {matrix->buffer, 0, matrix->layout.offset}}}, {{0, {kWorkspaceBuffer, 1, offset}}}};
+      FusedKernel copy{shape,
+                       shape.size(),
+                       {from, to},
+                       {{.kind = Kind::Load,
+                         .dtype = matrix->dtype,
+                         .access = {matrix->buffer, 0, matrix->layout.offset}}},
+                       {{0, {kWorkspaceBuffer, 1, offset}}}};
       copy.collapse_axes();
       add(copy);
       if (turned) std::swap(to[rank], to[rank + 1]);
@@ -146,31 +168,39 @@ class Chooser {
   }
 
   void by_vectors() {
-    const bool swapped = kernel_.n > kMaxVectors || (kernel_.m <= kMaxVectors && kernel_.column_stride(kernel_.a) != 1);
+    const bool swapped =
+        kernel_.n > kMaxVectors || (kernel_.m <= kMaxVectors && kernel_.column_stride(kernel_.a) != 1);
     const Problem problem(kernel_, swapped);
     const int64_t blocks = kernel_.batch_count() * ceil_div(problem.p.rows, gemv_rows(problem));
     // Each block should have this much of the matrix to read, and one thread's sum should not be too long.
     constexpr int64_t kBlockBytes = 32 << 10, kLongestDepth = 1 << 16;
-    const int64_t to_fill = std::min(tune("T_FILL", 8) * kProcessors / blocks, kernel_.k * gemv_rows(problem) * item_ / kBlockBytes);
+    const int64_t to_fill = std::min(tune("T_FILL", 8) * kProcessors / blocks,
+                                     kernel_.k * gemv_rows(problem) * item_ / kBlockBytes);
     const int64_t longest = kernel_.masked() ? kMaxGemvBlocks * kernel_.block_size : kLongestDepth;
     launch_split(swapped, std::max(to_fill, ceil_div(kernel_.k, longest)), gemv_launch);
   }
 
   bool takes_hopper(const Problem& problem) const { return hopper_ && suits_hopper(problem); }
-  Launch tile_launch(const Problem& problem) const { return takes_hopper(problem) ? hopper_launch(problem, target_) : portable_launch(problem); }
+  Launch tile_launch(const Problem& problem) const {
+    return takes_hopper(problem) ? hopper_launch(problem, target_) : portable_launch(problem);
+  }
 
   void by_tiles() {
     // A shorter part would spend more on its partial sums than on its products.
     constexpr int64_t kShortestDepth = 512;
-    const int64_t to_fill = takes_hopper(Problem(kernel_, swaps())) ? kProcessors / tiles(kHopperColumns) : 2 * kProcessors / tiles(kPortableColumns);
-    launch_split(swaps(), std::max<int64_t>(std::min(to_fill, kernel_.k / kShortestDepth), 1), [&](const Problem& problem) { return tile_launch(problem); });
+    const int64_t to_fill = takes_hopper(Problem(kernel_, swaps()))
+                                ? kProcessors / tiles(kHopperColumns)
+                                : 2 * kProcessors / tiles(kPortableColumns);
+    launch_split(swaps(), std::max<int64_t>(std::min(to_fill, kernel_.k / kShortestDepth), 1),
+                 [&](const Problem& problem) { return tile_launch(problem); });
   }
 
   /// Many small products that share few matrices, as in a mixture of experts.
   bool should_group() const {
     if (!kernel_.b_index || kernel_.column_stride(kernel_.a) != 1 || kernel_.m >= kTileRows) return false;
     const int64_t matrices = kernel_.b_index->axis_size;
-    return matrices <= kMaxGroups && kernel_.batch_count() >= 2 * matrices && kernel_.batch_count() > kMaxVectors && kernel_.batch_count() <= INT32_MAX;
+    return matrices <= kMaxGroups && kernel_.batch_count() >= 2 * matrices &&
+           kernel_.batch_count() > kMaxVectors && kernel_.batch_count() <= INT32_MAX;
   }
 
   void by_groups() {
@@ -181,10 +211,14 @@ class Chooser {
     problem.q.rows *= kernel_.batch_count();
     const int64_t pitch = round_up(kernel_.k, kBufferAlignment / item_);
     Strides evenly = row_major_strides(kernel_.epilogue.shape);
-    bool usable = !kernel_.a_index && problem.q.aligned(problem.rank()) && (kernel_.m == 1 || problem.q.row_stride == pitch);
-    for (size_t axis = 0; axis < problem.rank(); ++axis) usable = usable && kernel_.a.layout.strides[axis] == evenly[axis] / kernel_.n * pitch;
+    bool usable = !kernel_.a_index && problem.q.aligned(problem.rank()) &&
+                  (kernel_.m == 1 || problem.q.row_stride == pitch);
+    for (size_t axis = 0; axis < problem.rank(); ++axis)
+      usable = usable && kernel_.a.layout.strides[axis] == evenly[axis] / kernel_.n * pitch;
     const int64_t tile_count = ceil_div(problem.q.rows, kPortableColumns) + kernel_.b_index->axis_size;
-    problem.grouping = {reserve(3 * (tile_count + 1) * kIndexBytes), reserve(kernel_.batch_count() * kIndexBytes), reserve(problem.q.rows * pitch * item_), pitch, usable};
+    problem.grouping = {reserve(3 * (tile_count + 1) * kIndexBytes),
+                        reserve(kernel_.batch_count() * kIndexBytes), reserve(problem.q.rows * pitch * item_),
+                        pitch, usable};
     recipe_.launches = grouping_launches(problem, takes_hopper(problem) ? kHopperColumns : kPortableColumns);
     recipe_.launches.push_back(tile_launch(problem));
   }
@@ -199,6 +233,8 @@ class Chooser {
 
 }  // namespace
 
-Recipe make_recipe(const MatmulKernel& kernel, const Target& target) { return Chooser(kernel, target).choose(); }
+Recipe make_recipe(const MatmulKernel& kernel, const Target& target) {
+  return Chooser(kernel, target).choose();
+}
 
 }  // namespace wootz::cuda

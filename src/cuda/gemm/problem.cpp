@@ -22,8 +22,11 @@ bool needs_wide(const Problem& problem) {
   const auto wide = [&](const Problem::Side& side) {
     Shape shape = kernel.batch;
     Strides strides(side.matrix.layout.strides.begin(), side.matrix.layout.strides.begin() + shape.size());
-    for (const auto& [length, stride] : {std::pair{side.rows, side.row_stride}, {kernel.k, side.k_stride},
-                                         side.index ? std::pair{side.index->axis_size, side.index->axis_stride} : std::pair<int64_t, int64_t>{1, 0}}) {
+    for (const auto& [length, stride] :
+         {std::pair{side.rows, side.row_stride},
+          {kernel.k, side.k_stride},
+          side.index ? std::pair{side.index->axis_size, side.index->axis_stride}
+                     : std::pair<int64_t, int64_t>{1, 0}}) {
       shape.push_back(length);
       strides.push_back(stride);
     }
@@ -31,22 +34,26 @@ bool needs_wide(const Problem& problem) {
     return needs_wide_index({reach.highest - reach.lowest}, {});
   };
   const bool wide_copy = problem.grouping && needs_wide_index({problem.q.rows, problem.grouping->pitch}, {});
-  return wide(problem.p) || wide(problem.q) || wide_copy || needs_wide_index(kernel.epilogue.shape, kernel.epilogue.strides);
+  return wide(problem.p) || wide(problem.q) || wide_copy ||
+         needs_wide_index(kernel.epilogue.shape, kernel.epilogue.strides);
 }
 
 class MemberWriter {
  public:
-  MemberWriter(const Problem& problem, Writer& out) : problem_(problem), kernel_(problem.kernel), out_(out), rank_(problem.rank()) {}
+  MemberWriter(const Problem& problem, Writer& out)
+      : problem_(problem), kernel_(problem.kernel), out_(out), rank_(problem.rank()) {}
 
   void locate() {
-    if (kernel_.a_index || kernel_.b_index || kernel_.segments) out_.fields.pointer("fault", "Fault", Fields::Late::Fault);
+    if (kernel_.a_index || kernel_.b_index || kernel_.segments)
+      out_.fields.pointer("fault", "Fault", Fields::Late::Fault);
     out_.line("__forceinline__ auto locate(Index batch) const {{");
     out_.unravel("batch", kernel_.batch, 0, rank_);
     out_.line("Index begin = 0, end = {};", out_.index("depth", kernel_.k));
     if (const auto& ends = kernel_.segments) {
       const std::string first = element("segments", *ends);
       out_.line("begin = checked_end({}], depth, fault);", first);
-      out_.line("end = checked_end({} + {}], depth, fault);", first, out_.index("segment_step", ends->layout.strides.back()));
+      out_.line("end = checked_end({} + {}], depth, fault);", first,
+                out_.index("segment_step", ends->layout.strides.back()));
     }
     if (problem_.split_depth > 0) {
       out_.line("begin = op::maximum(begin, i0 * {});", out_.index("split_depth", problem_.split_depth));
@@ -57,12 +64,16 @@ class MemberWriter {
     mask("of_out", problem_.swapped ? turned(kernel_.mask_out) : kernel_.mask_out);
     const std::string p = matrix("p", problem_.p);
     const std::string q = matrix("q", problem_.q);
-    out_.line("return Site<decltype(of_p), decltype(of_q), decltype(of_out)>{{{}, {}, begin, end, of_p, of_q, of_out}};", p, q);
+    out_.line(
+        "return Site<decltype(of_p), decltype(of_q), decltype(of_out)>{{{}, {}, begin, end, of_p, of_q, "
+        "of_out}};",
+        p, q);
     out_.line("}}");
     if (!problem_.grouping) return;
     out_.line("__forceinline__ auto pick_of(Index batch) const {{");
     out_.unravel("batch", kernel_.batch, 0, rank_);
-    out_.line("return p_picks[{}];", out_.offset("p_picks", problem_.p.index->indices.layout.strides, 0, rank_));
+    out_.line("return p_picks[{}];",
+              out_.offset("p_picks", problem_.p.index->indices.layout.strides, 0, rank_));
     out_.line("}}");
   }
 
@@ -72,19 +83,25 @@ class MemberWriter {
     const Runs runs{epilogue, out_, run, kernel_.n % run != 0};
     declare_operands(epilogue, out_.fields);
     out_.line("static constexpr int kRun = {};", run);
-    out_.line("__forceinline__ void finish(Index batch, Index i{}, Index i{}, const Pack<Sum, kRun>& sums) const {{", rank_, rank_ + 1);
+    out_.line(
+        "__forceinline__ void finish(Index batch, Index i{}, Index i{}, const Pack<Sum, kRun>& sums) const "
+        "{{",
+        rank_, rank_ + 1);
     out_.unravel("batch", kernel_.batch, 0, rank_);
     out_.line("constexpr int k = 0;");
     out_.line("const Index left = {} - i{};", out_.index("result_columns", kernel_.n), rank_ + 1);
     for (size_t i = 0; i < epilogue.strides.size(); ++i) {
-      out_.line("const Index at{} = {};", i, out_.offset(fmt::format("stride{}", i), epilogue.strides[i], 0, rank_ + 2));
+      out_.line("const Index at{} = {};", i,
+                out_.offset(fmt::format("stride{}", i), epilogue.strides[i], 0, rank_ + 2));
     }
     const int size = static_cast<int>(epilogue.code.size());
     for (int i = 0; i < size; ++i) {
       if (epilogue.code[i].kind != Kind::Scalar) runs.declare(i, 1);
       if (epilogue.code[i].access.strides >= 0) runs.load(i);
     }
-    const ValueName name = [&](int value) { return epilogue.code[value].kind == Kind::Scalar ? fmt::format("in{}", value) : Runs::element(value); };
+    const ValueName name = [&](int value) {
+      return epilogue.code[value].kind == Kind::Scalar ? fmt::format("in{}", value) : Runs::element(value);
+    };
     out_.unrolled("j", run);
     for (int i = 0; i < size; ++i) {
       const Instruction& each = epilogue.code[i];
@@ -111,14 +128,17 @@ class MemberWriter {
     std::string offset = out_.offset(name, side.matrix.layout.strides, 0, rank_);
     if (!side.index) return offset;
     const std::string picked = element(name + "_picks", side.index->indices);
-    return fmt::format("{} + checked({}], {}, fault) * {}", offset, picked, out_.index(name + "_count", side.index->axis_size), out_.index(name + "_step", side.index->axis_stride));
+    return fmt::format("{} + checked({}], {}, fault) * {}", offset, picked,
+                       out_.index(name + "_count", side.index->axis_size),
+                       out_.index(name + "_step", side.index->axis_stride));
   }
 
   void mask(const std::string& name, const std::optional<Operand>& mask) {
     if (!mask) return out_.line("NoMask {};", name);
     const std::string first = element(name + "_data", *mask);
     const Strides& strides = mask->layout.strides;
-    out_.line("Mask<{}, {}> {}{{&{}], {}, {}}};", type_name(mask->dtype), std::countr_zero(static_cast<unsigned>(kernel_.block_size)), name, first,
+    out_.line("Mask<{}, {}> {}{{&{}], {}, {}}};", type_name(mask->dtype),
+              std::countr_zero(static_cast<unsigned>(kernel_.block_size)), name, first,
               out_.index(name + "_i", strides[rank_]), out_.index(name + "_j", strides[rank_ + 1]));
   }
 
@@ -137,13 +157,27 @@ int64_t Problem::Side::matrix_step(size_t batch_rank) const {
 }
 
 int Problem::Side::width(size_t batch_rank) const {
-  return static_cast<int>(std::gcd(std::gcd(matrix_step(batch_rank), kBufferAlignment / static_cast<int64_t>(size_of(matrix.dtype))), std::gcd(pitch(), matrix.layout.offset)));
+  return static_cast<int>(std::gcd(
+      std::gcd(matrix_step(batch_rank), kBufferAlignment / static_cast<int64_t>(size_of(matrix.dtype))),
+      std::gcd(pitch(), matrix.layout.offset)));
 }
 
 Problem::Problem(const MatmulKernel& kernel, bool swapped, int64_t split_depth)
-    : kernel(kernel), swapped(swapped), split_depth(split_depth),
-      p{kernel.a, kernel.a_index, kernel.mask_lhs, kernel.m, kernel.row_stride(kernel.a), kernel.column_stride(kernel.a)},
-      q{kernel.b, kernel.b_index, turned(kernel.mask_rhs), kernel.n, kernel.column_stride(kernel.b), kernel.row_stride(kernel.b)} {
+    : kernel(kernel),
+      swapped(swapped),
+      split_depth(split_depth),
+      p{kernel.a,
+        kernel.a_index,
+        kernel.mask_lhs,
+        kernel.m,
+        kernel.row_stride(kernel.a),
+        kernel.column_stride(kernel.a)},
+      q{kernel.b,
+        kernel.b_index,
+        turned(kernel.mask_rhs),
+        kernel.n,
+        kernel.column_stride(kernel.b),
+        kernel.row_stride(kernel.b)} {
   if (swapped) std::swap(p, q);
 }
 
@@ -151,7 +185,8 @@ Writer Problem::start(int longest_run) const {
   Writer out(needs_wide(*this));
   out.line("using Element = {};", type_name(kernel.a.dtype));
   out.line("using Sum = {};", type_name(widened(kernel.a.dtype)));
-  out.line("static constexpr bool kSwapped = {}, kGrouped = {}, kPAlongK = {}, kQAlongK = {};", swapped, grouping.has_value(), p.along_k(), q.along_k());
+  out.line("static constexpr bool kSwapped = {}, kGrouped = {}, kPAlongK = {}, kQAlongK = {};", swapped,
+           grouping.has_value(), p.along_k(), q.along_k());
   out.index("rows", p.rows);
   out.index("columns", q.rows);
   if (grouping) {

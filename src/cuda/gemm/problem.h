@@ -22,7 +22,9 @@ struct Problem {
     int64_t matrix_step(size_t batch_rank) const;
     /// The most adjacent elements, up to 16 bytes, that can be loaded at once from any line's start.
     int width(size_t batch_rank) const;
-    bool aligned(size_t batch_rank) const { return width(batch_rank) * size_of(matrix.dtype) == kBufferAlignment; }
+    bool aligned(size_t batch_rank) const {
+      return width(batch_rank) * size_of(matrix.dtype) == kBufferAlignment;
+    }
   };
 
   /// Where the kernels that sort a batch by its matrix of `b` leave their results in the workspace.

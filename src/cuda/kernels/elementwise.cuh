@@ -26,10 +26,10 @@ __forceinline__ auto wrapping(T x) {
   __forceinline__ T name(T a) { \
     return body;                \
   }
-#define WOOTZ_BINARY(name, Result, body) \
-  template <class T>                     \
+#define WOOTZ_BINARY(name, Result, body)  \
+  template <class T>                      \
   __forceinline__ Result name(T a, T b) { \
-    return body;                         \
+    return body;                          \
   }
 
 WOOTZ_UNARY(negative, -wrapping(a))
@@ -70,7 +70,7 @@ WOOTZ_BINARY(bitwise_and, T, (a & b))
 WOOTZ_BINARY(bitwise_or, T, a | b)
 WOOTZ_BINARY(bitwise_xor, T, a ^ b)
 WOOTZ_BINARY(left_shift, T, wrapping(b) < 8 * sizeof(T) ? wrapping(a) << b : 0)
-WOOTZ_BINARY(right_shift, T, wrapping(b) < 8 * sizeof(T) ? a >> b : is_signed<T> && a < 0 ? T(-1) : T(0))
+WOOTZ_BINARY(right_shift, T, wrapping(b) < 8 * sizeof(T) ? a >> b : is_signed<T>&& a < 0 ? T(-1) : T(0))
 
 // These are long, and a copy for each use would make a kernel slow to compile.
 // clang-format off

@@ -34,15 +34,27 @@ __forceinline__ bool elected() {
 }
 
 struct Barrier {
-  __forceinline__ void init(int arrivals) { asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)); }
-  __forceinline__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory"); }
+  __forceinline__ void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals));
+  }
+  __forceinline__ void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
   /// At this barrier's twin in another block of the cluster.
-  __forceinline__ void arrive_in(int block) { asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, this)) : "memory"); }
+  __forceinline__ void arrive_in(int block) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, this)) : "memory");
+  }
   __forceinline__ void arrive_expecting(u32 bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+                 "r"(bytes)
+                 : "memory");
   }
   __forceinline__ void wait(u32 parity) {
-    asm volatile("{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra AGAIN; }" ::"r"(shared_address(this)), "r"(parity) : "memory");
+    asm volatile(
+        "{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra "
+        "AGAIN; }" ::"r"(shared_address(this)),
+        "r"(parity)
+        : "memory");
   }
   u64 state;
 };
@@ -58,13 +70,23 @@ struct Boxes {
   /// With `kWhole`, the map's box is all of the operand's boxes, as its third axis if rows are adjacent.
   template <int kCopies, bool kWhole>
   static __forceinline__ void load(u32 to, const TensorMap* map, int row, int k, int matrix, Barrier& done) {
-    const int x = kAlongK ? k : kWhole ? 0 : row, y = kAlongK ? row : k, z = kWhole && !kAlongK ? row / kUnit : 0;
+    const int x = kAlongK  ? k
+                  : kWhole ? 0
+                           : row,
+              y = kAlongK ? row : k, z = kWhole && !kAlongK ? row / kUnit : 0;
     if constexpr (kCopies == 1) {
-      asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6];"
-                   ::"r"(to), "l"(map), "r"(x), "r"(y), "r"(z), "r"(matrix), "r"(shared_address(&done)) : "memory");
+      asm volatile(
+          "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, "
+          "%4, %5}], [%6];" ::"r"(to),
+          "l"(map), "r"(x), "r"(y), "r"(z), "r"(matrix), "r"(shared_address(&done))
+          : "memory");
     } else {
-      asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
-                   ::"r"(to), "l"(map), "r"(x), "r"(y), "r"(z), "r"(matrix), "r"(shared_address(&done)), "h"(u16((1 << kCopies) - 1)) : "memory");
+      asm volatile(
+          "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+          "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(to),
+          "l"(map), "r"(x), "r"(y), "r"(z), "r"(matrix), "r"(shared_address(&done)),
+          "h"(u16((1 << kCopies) - 1))
+          : "memory");
     }
   }
 
@@ -73,7 +95,8 @@ struct Boxes {
     constexpr u64 kSwizzle = kLineBytes == 128 ? 1 : 2;
     address += slice * (kAlongK ? 32 : 16 * kLineBytes);
     // An address has its block's rank in the cluster in its high bits.
-    return (address & 0x3FFFF) >> 4 | u64(kAlongK ? 1 : kBytes >> 4) << 16 | u64(8 * kLineBytes >> 4) << 32 | kSwizzle << 62;
+    return (address & 0x3FFFF) >> 4 | u64(kAlongK ? 1 : kBytes >> 4) << 16 | u64(8 * kLineBytes >> 4) << 32 |
+           kSwizzle << 62;
   }
 };
 
@@ -113,7 +136,8 @@ struct Gemm {
   static constexpr int kGroupBoxes = kPBoxes / kWarpgroups;
   static constexpr u32 kStageBytes = (kTileRows + kTileColumns) * kDepth * 2;
   static constexpr int kStages = kRingBytes / kStageBytes;
-  static constexpr bool kPadded = (decltype(Work::Site::of_p)::kPresent && kGroupBoxes > 1) || decltype(Work::Site::of_q)::kPresent;
+  static constexpr bool kPadded =
+      (decltype(Work::Site::of_p)::kPresent && kGroupBoxes > 1) || decltype(Work::Site::of_q)::kPresent;
 
   // A message has a bit for each warpgroup that has boxes in the stage, or is one of these.
   static constexpr u32 kEndOfTile = 1 << kWarpgroups, kEndOfWork = 2 << kWarpgroups;
@@ -173,7 +197,10 @@ struct Gemm {
       posted.arrive_expecting(sizeof claim);
     } else if (threadIdx.x == 128 * kWarpgroups) {
       for (int block = 1; block < kCluster; ++block) {
-        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(address_in(block, &mailbox)), "r"(claim), "r"(address_in(block, &posted)) : "memory");
+        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+                         address_in(block, &mailbox)),
+                     "r"(claim), "r"(address_in(block, &posted))
+                     : "memory");
       }
       mailbox = claim;
       posted.arrive();
@@ -188,8 +215,11 @@ struct Gemm {
 #pragma unroll
     for (int box = 0; box < kBoxes; ++box) {
       const bool of_p = box < kPBoxes;
-      if ((boxes >> box & 1) || (of_p ? (groups >> box / kGroupBoxes & 1) == 0 : !decltype(Work::Site::of_q)::kPresent)) continue;
-      auto* words = reinterpret_cast<Word<16>*>(stage + (of_p ? box * P::kBytes : kPBoxes * P::kBytes + (box - kPBoxes) * Q::kBytes));
+      if ((boxes >> box & 1) ||
+          (of_p ? (groups >> box / kGroupBoxes & 1) == 0 : !decltype(Work::Site::of_q)::kPresent))
+        continue;
+      auto* words = reinterpret_cast<Word<16>*>(
+          stage + (of_p ? box * P::kBytes : kPBoxes * P::kBytes + (box - kPBoxes) * Q::kBytes));
 #pragma unroll
       for (int i = 0; i < (of_p ? P::kBytes : Q::kBytes) / 16; i += 32) words[i + threadIdx.x % 32] = {};
     }
@@ -199,7 +229,8 @@ struct Gemm {
 
   static __forceinline__ void produce(const Kernel& kernel, Shared& shared) {
     const TensorMap* q_map = &kernel.q_map;
-    if constexpr (Kernel::kGrouped) q_map = __shfl_sync(kWholeWarp, kernel.groups->in_place, 0) ? q_map : &kernel.sorted_map;
+    if constexpr (Kernel::kGrouped)
+      q_map = __shfl_sync(kWholeWarp, kernel.groups->in_place, 0) ? q_map : &kernel.sorted_map;
     Cursor at;
     // Filling a stage takes a warp longer than multiplying it takes, so the four take turns.
     const int warp = __shfl_sync(kWholeWarp, threadIdx.x / 32 % 4, 0);
@@ -213,7 +244,11 @@ struct Gemm {
     // Tiles differ in their steps, so each cluster claims its next item. Each stops at its first
     // claim beyond the end, and the last of those leaves the counter at zero again.
     const Index count = Work::count(kernel);
-    const auto claim = [&] { return threadIdx.x == 128 * kWarpgroups && blockIdx.x % kCluster == 0 ? atomicInc(kernel.claims, u32(count + gridDim.x / kCluster - 1)) : 0; };
+    const auto claim = [&] {
+      return threadIdx.x == 128 * kWarpgroups && blockIdx.x % kCluster == 0
+                 ? atomicInc(kernel.claims, u32(count + gridDim.x / kCluster - 1))
+                 : 0;
+    };
     u32 upcoming = claim();
     for (u32 turn = 0;; ++turn, at.advance()) {
       const Index item = share_claim(shared, upcoming, turn);
@@ -229,26 +264,31 @@ struct Gemm {
         step.take_from(offset);
         return __shfl_sync(kWholeWarp, int(offset), 0);
       };
-      const int p_matrix = matrix(work.site.p, kernel.p_matrix), q_matrix = matrix(work.site.q, kernel.q_matrix);
+      const int p_matrix = matrix(work.site.p, kernel.p_matrix),
+                q_matrix = matrix(work.site.q, kernel.q_matrix);
 
       Index k;
       for (u32 boxes; work.next(k, boxes); at.advance()) {
         if (!my_turn()) continue;
         constexpr u32 kGroupBits = (1U << kGroupBoxes) - 1;
-        const u32 groups = u32((boxes & kGroupBits) != 0) | u32((boxes >> kGroupBoxes & kGroupBits) != 0) << 1;
+        const u32 groups = u32((boxes & kGroupBits) != 0) | u32((boxes >> kGroupBoxes & kGroupBits) != 0)
+                                                                << 1;
         Stage& stage = free_stage();
         if constexpr (kPadded) clear_dead_boxes(shared.ring + at.stage * kStageBytes, boxes, groups);
         if (!elected()) continue;
         stage.message = groups;
-        stage.full.arrive_expecting(__popc(boxes & Work::kPBits) * P::kBytes + (kWholeQ ? Work::kQBoxes : __popc(boxes >> kPBoxes)) * Q::kBytes);
+        stage.full.arrive_expecting(__popc(boxes & Work::kPBits) * P::kBytes +
+                                    (kWholeQ ? Work::kQBoxes : __popc(boxes >> kPBoxes)) * Q::kBytes);
         const u32 to = shared_address(shared.ring) + at.stage * kStageBytes;
 #pragma unroll
         for (int box = 0; box < (kWholeQ ? kPBoxes + 1 : kBoxes); ++box) {
           if ((boxes >> box & 1) == 0) continue;
           if (box >= kPBoxes) {
-            Q::template load<1, kWholeQ>(to + kPBoxes * P::kBytes + (box - kPBoxes) * Q::kBytes, q_map, starts[box], int(k), q_matrix, stage.full);
+            Q::template load<1, kWholeQ>(to + kPBoxes * P::kBytes + (box - kPBoxes) * Q::kBytes, q_map,
+                                         starts[box], int(k), q_matrix, stage.full);
           } else if ((box + at.stage) % kCluster == blockIdx.x % kCluster) {
-            P::template load<kCluster, false>(to + box * P::kBytes, &kernel.p_map, starts[box], int(k), p_matrix, stage.full);
+            P::template load<kCluster, false>(to + box * P::kBytes, &kernel.p_map, starts[box], int(k),
+                                              p_matrix, stage.full);
           }
         }
       }
@@ -292,7 +332,8 @@ struct Gemm {
           asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
           for (int slice = 0; slice < kDepth / 16; ++slice) {
-            multiply<Kernel>(sums, P::descriptor(boxes + group * kGroupBoxes * P::kBytes, slice), Q::descriptor(boxes + kPBoxes * P::kBytes, slice));
+            multiply<Kernel>(sums, P::descriptor(boxes + group * kGroupBoxes * P::kBytes, slice),
+                             Q::descriptor(boxes + kPBoxes * P::kBytes, slice));
           }
           // The other warpgroup keeps the tensor cores busy meanwhile, and the stage is free sooner.
           asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
@@ -302,7 +343,8 @@ struct Gemm {
       if (message == kEndOfWork) return;
 
       Stage& stage = shared.stages[at.stage];
-      const Index batch = stage.batch, column_end = stage.column_end, first_row = stage.starts[group * kGroupBoxes];
+      const Index batch = stage.batch, column_end = stage.column_end,
+                  first_row = stage.starts[group * kGroupBoxes];
       // Lane i holds the start of the i-th 32 columns.
       const Index column = stage.starts[kPBoxes + lane % 8 * 32 / kQUnit] + lane * 32 % kQUnit;
       release(stage);
@@ -316,11 +358,13 @@ struct Gemm {
           if (each != quarter) continue;
 #pragma unroll
           for (int i = 0; i < 32; i += 2) {
-            square.put_pair(thread / 32 * 16 + lane / 4 + (i & 2) * 4, i / 4 * 8 + lane % 4 * 2, sums[32 * each + i], sums[32 * each + i + 1]);
+            square.put_pair(thread / 32 * 16 + lane / 4 + (i & 2) * 4, i / 4 * 8 + lane % 4 * 2,
+                            sums[32 * each + i], sums[32 * each + i + 1]);
           }
         }
         meet();
-        square.template finish<128, kPadded>(kernel, thread, batch, first_row, column_end, __shfl_sync(kWholeWarp, column, 2 * quarter),
+        square.template finish<128, kPadded>(kernel, thread, batch, first_row, column_end,
+                                             __shfl_sync(kWholeWarp, column, 2 * quarter),
                                              __shfl_sync(kWholeWarp, column, 2 * quarter + 1));
       }
     }

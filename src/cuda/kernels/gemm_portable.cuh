@@ -38,7 +38,8 @@ struct Loader {
   static __forceinline__ int k(int chunk) { return kAlongK ? along() : line(chunk); }
 
   /// Lane `first_box + i` holds the start of the operand's box i in `start`.
-  __forceinline__ Loader(const T* matrix, Index pitch, Index row_end, Index start, int first_box) : pitch(pitch) {
+  __forceinline__ Loader(const T* matrix, Index pitch, Index row_end, Index start, int first_box)
+      : pitch(pitch) {
 #pragma unroll
     for (int chunk = 0; chunk < 2; ++chunk) {
       const Index first = __shfl_sync(kWholeWarp, start, first_box + row(chunk) / kCell) + row(chunk) % kCell;
@@ -56,7 +57,8 @@ struct Loader {
       T* to = panel.at(row(chunk), k(chunk));
       const T* from = sources[chunk] + (kAlongK ? first_k : first_k * pitch);
       if (kAligned && whole && rows[chunk] >= (kAlongK ? 1 : kChunk)) {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
+                     : "memory");
         continue;
       }
       Pack<T, kChunk> values;
@@ -86,10 +88,14 @@ struct TensorCell {
     k += lane / 16 * 8;
     if constexpr (Panel::along_k) {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(shared_address(panel.at(row + lane % 8, k))) : "memory");
+                   : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                   : "r"(shared_address(panel.at(row + lane % 8, k)))
+                   : "memory");
     } else {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(shared_address(panel.at(row, k + lane % 8))) : "memory");
+                   : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                   : "r"(shared_address(panel.at(row, k + lane % 8)))
+                   : "memory");
     }
   }
 
@@ -106,9 +112,11 @@ struct TensorCell {
         if (i % 4 == 0) fetch(x, p, row + 4 * i, k);
         f32* d = cells[i / 8].sums + i % 8 * 4;
         const u32* y = b[i / 2 % 2] + i % 2;
-#define WOOTZ_MMA(type)                                                                                                          \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[2]))
+#define WOOTZ_MMA(type)                                                      \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
+      : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[2]))
         if constexpr (same<T, f16>) {
           WOOTZ_MMA("f16");
         } else {
@@ -122,7 +130,9 @@ struct TensorCell {
   __forceinline__ void put(const Square& square) const {
     const int lane = threadIdx.x % 32;
 #pragma unroll
-    for (int i = 0; i < 32; i += 2) square.put_pair(i / 16 * 16 + (i & 2) * 4 + lane / 4, i / 4 % 4 * 8 + lane % 4 * 2, sums[i], sums[i + 1]);
+    for (int i = 0; i < 32; i += 2)
+      square.put_pair(i / 16 * 16 + (i & 2) * 4 + lane / 4, i / 4 % 4 * 8 + lane % 4 * 2, sums[i],
+                      sums[i + 1]);
   }
 
   f32 sums[32] = {};
@@ -144,7 +154,8 @@ struct ScalarCell {
 #pragma unroll
     for (int n = 0; n < kCount; ++n) {
       const int i = Panel::along_k ? n : n / kChunk * kChunk, step = Panel::along_k ? 0 : n % kChunk;
-      const auto chunk = *reinterpret_cast<const Pack<T, kChunk>*>(panel.at(first + row_of<Panel, kCell / kCount>(thread, i), k + step));
+      const auto chunk = *reinterpret_cast<const Pack<T, kChunk>*>(
+          panel.at(first + row_of<Panel, kCell / kCount>(thread, i), k + step));
 #pragma unroll
       for (int j = 0; j < kChunk; ++j) (Panel::along_k ? values[i][j] : values[i + j][step]) = chunk.of[j];
     }
@@ -161,7 +172,8 @@ struct ScalarCell {
         fetch(a, p, row + cell * kCell, threadIdx.x / 8 % 4, k);
 #pragma unroll
         for (int n = 0; n < 32 * kChunk; ++n) {
-          const int i = P::along_k ? n / (4 * kChunk) : n / 4 % 8, step = P::along_k ? n / 4 % kChunk : n / 32;
+          const int i = P::along_k ? n / (4 * kChunk) : n / 4 % 8,
+                    step = P::along_k ? n / 4 % kChunk : n / 32;
           T& sum = cells[cell].sums[4 * i + n % 4];
           sum = multiply_add(a[i][step], b[n % 4][step], sum);
         }
@@ -172,14 +184,16 @@ struct ScalarCell {
   template <class P, class Q, class Square>
   __forceinline__ void put(const Square& square) const {
 #pragma unroll
-    for (int i = 0; i < 32; ++i) square.put(row_of<P, 4>(threadIdx.x / 8 % 4, i / 4), row_of<Q, 8>(threadIdx.x % 8, i % 4), sums[i]);
+    for (int i = 0; i < 32; ++i)
+      square.put(row_of<P, 4>(threadIdx.x / 8 % 4, i / 4), row_of<Q, 8>(threadIdx.x % 8, i % 4), sums[i]);
   }
 
   T sums[32] = {};
 };
 
 /// With `kTogether` 2, no mask tells a warp's two cells apart, and they share their loads of q.
-template <class Kernel, template <class> class CellOf, bool kPAligned, bool kQAligned, bool kScaled, int kTogether>
+template <class Kernel, template <class> class CellOf, bool kPAligned, bool kQAligned, bool kScaled,
+          int kTogether>
 __forceinline__ void gemm(const Kernel& kernel) {
   using T = typename Kernel::Element;
   using Sum = typename Kernel::Sum;
@@ -198,16 +212,20 @@ __forceinline__ void gemm(const Kernel& kernel) {
   Work work(kernel, blockIdx.x);
   const T* q = kernel.q + work.site.q;
   if constexpr (Kernel::kGrouped) q = kernel.groups->in_place ? q : kernel.sorted;
-  const Loader<T, P::along_k, kPAligned> p_loader(kernel.p + work.site.p, P::along_k ? kernel.p_row : kernel.p_k, kernel.rows, work.start, 0);
-  const Loader<T, Q::along_k, kQAligned> q_loader(q, Q::along_k ? kernel.q_row : kernel.q_k, work.column_end, work.start, Work::kPBoxes);
+  const Loader<T, P::along_k, kPAligned> p_loader(
+      kernel.p + work.site.p, P::along_k ? kernel.p_row : kernel.p_k, kernel.rows, work.start, 0);
+  const Loader<T, Q::along_k, kQAligned> q_loader(q, Q::along_k ? kernel.q_row : kernel.q_k, work.column_end,
+                                                  work.start, Work::kPBoxes);
   // The four warps that share rows sit on different schedulers, so dead rows idle none of those.
   const int warp = threadIdx.x / 32, first_cell = warp / 4 * 2, q_box = Work::kPBoxes + warp % 4;
-  const Index first_row = work.first_row + first_cell * kCell, column = __shfl_sync(kWholeWarp, work.start, q_box);
+  const Index first_row = work.first_row + first_cell * kCell,
+              column = __shfl_sync(kWholeWarp, work.start, q_box);
   Cell cells[2];
   bool wanted[2];
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    wanted[i] = first_row + i * kCell < kernel.rows && column < work.column_end && work.site.of_out.at(first_row + i * kCell, column) != 0;
+    wanted[i] = first_row + i * kCell < kernel.rows && column < work.column_end &&
+                work.site.of_out.at(first_row + i * kCell, column) != 0;
   }
 
   // The steps whose loads are under way, oldest first. One with no boxes is past the end.
@@ -238,9 +256,11 @@ __forceinline__ void gemm(const Kernel& kernel) {
     for (int i = 0; i < 2; i += kTogether) {
       if (!wanted[i] || (now.boxes >> (first_cell + i) & now.boxes >> q_box & 1) == 0) continue;
       Cell part;
-      Cell::template add_product<kTogether>(kScaled ? &part : cells + i, stage.p, (first_cell + i) * kCell, stage.q, warp % 4 * kCell);
+      Cell::template add_product<kTogether>(kScaled ? &part : cells + i, stage.p, (first_cell + i) * kCell,
+                                            stage.q, warp % 4 * kCell);
       if constexpr (kScaled) {
-        const Sum scale = Sum(work.site.of_p.at(first_row + i * kCell, now.k)) * Sum(work.site.of_q.at(column, now.k));
+        const Sum scale =
+            Sum(work.site.of_p.at(first_row + i * kCell, now.k)) * Sum(work.site.of_q.at(column, now.k));
 #pragma unroll
         for (int j = 0; j < 32; ++j) cells[i].sums[j] = multiply_add(part.sums[j], scale, cells[i].sums[j]);
       }
@@ -253,7 +273,8 @@ __forceinline__ void gemm(const Kernel& kernel) {
     __syncwarp();
     i == 0 ? cells[0].template put<P, Q>(square) : cells[1].template put<P, Q>(square);
     __syncwarp();
-    square.template finish<32, false>(kernel, threadIdx.x % 32, work.batch, first_row + i * kCell, work.column_end, column, column);
+    square.template finish<32, false>(kernel, threadIdx.x % 32, work.batch, first_row + i * kCell,
+                                      work.column_end, column, column);
   }
 }
 

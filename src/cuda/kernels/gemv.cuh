@@ -22,7 +22,8 @@ struct LiveDepth {
   };
 
   template <class Site>
-  __forceinline__ LiveDepth(const Site& site, Index row) : begin(site.k_begin), count(site.k_end - site.k_begin) {
+  __forceinline__ LiveDepth(const Site& site, Index row)
+      : begin(site.k_begin), count(site.k_end - site.k_begin) {
     if constexpr (kBlock > 0) {
       __shared__ Entry shared[kMostBlocks];
       entries = shared;
@@ -36,7 +37,8 @@ struct LiveDepth {
         const bool inside = wanted && k < site.k_end;
         const Sum of_p = inside ? site.of_p.at(row, k) : 0, of_q = inside ? site.of_q.at(0, k) : 0;
         const u32 live = __ballot_sync(kWholeWarp, of_p != 0 && of_q != 0);
-        if (threadIdx.x < 32 && (live >> lane & 1)) shared[found + __popc(live & ((1U << lane) - 1))] = {k, of_p * of_q};
+        if (threadIdx.x < 32 && (live >> lane & 1))
+          shared[found + __popc(live & ((1U << lane) - 1))] = {k, of_p * of_q};
         found += __popc(live);
       }
       count = found * kBlock;
@@ -56,9 +58,11 @@ struct LiveDepth {
 };
 
 template <class Kernel, class Site>
-__forceinline__ void finish(const Kernel& kernel, const Site& site, Index batch, Index row, int vector, typename Kernel::Sum sum) {
+__forceinline__ void finish(const Kernel& kernel, const Site& site, Index batch, Index row, int vector,
+                            typename Kernel::Sum sum) {
   if (row >= kernel.rows) return;
-  kernel.finish(batch, Kernel::kSwapped ? vector : row, Kernel::kSwapped ? row : vector, {masked(sum, site.of_out.at(row, 0))});
+  kernel.finish(batch, Kernel::kSwapped ? vector : row, Kernel::kSwapped ? row : vector,
+                {masked(sum, site.of_out.at(row, 0))});
 }
 
 /// For p with k adjacent: each warp takes `kRows` rows, and its lanes `kWidth` values of k at a time.
@@ -85,7 +89,9 @@ __forceinline__ void by_dots(const Kernel& kernel) {
       at[u] = i + u * 32 * kWidth < live.count ? live[i + u * 32 * kWidth] : decltype(live[0]){site.k_end, 0};
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
-        values[u][r].template load<false>(kernel.p + site.p + op::minimum(row + r, kernel.rows - 1) * kernel.p_row + at[u].k, site.k_end - at[u].k);
+        values[u][r].template load<false>(
+            kernel.p + site.p + op::minimum(row + r, kernel.rows - 1) * kernel.p_row + at[u].k,
+            site.k_end - at[u].k);
       }
     }
 #pragma unroll
@@ -95,12 +101,14 @@ __forceinline__ void by_dots(const Kernel& kernel) {
       for (int v = 0; v < kVectors; ++v) {
         Chunk x;
         const auto* vector = kernel.q + site.q + v * kernel.q_row;
-        kQPacked ? x.template load<false>(vector + at[u].k, kWidth) : x.pick(vector, at[u].k * kernel.q_k, kernel.q_k, kWidth);
+        kQPacked ? x.template load<false>(vector + at[u].k, kWidth)
+                 : x.pick(vector, at[u].k * kernel.q_k, kernel.q_k, kWidth);
 #pragma unroll
         for (int r = 0; r < kRows; ++r) {
           Sum part = 0;
 #pragma unroll
-          for (int j = 0; j < kWidth; ++j) part = multiply_add(widen(values[u][r].of[j]), widen(x.of[j]), part);
+          for (int j = 0; j < kWidth; ++j)
+            part = multiply_add(widen(values[u][r].of[j]), widen(x.of[j]), part);
           sums[r][v] = multiply_add(part, at[u].scale, sums[r][v]);
         }
       }
@@ -138,7 +146,8 @@ __forceinline__ void by_combining(const Kernel& kernel) {
 #pragma unroll
     for (int u = 0; u < kAtOnce; ++u) {
       at[u] = i + u * kDown < live.count ? live[i + u * kDown] : decltype(live[0]){site.k_end, 0};
-      values[u].template load<false>(kernel.p + site.p + at[u].k * kernel.p_k + first + across, at[u].k < site.k_end ? kWidth : 0);
+      values[u].template load<false>(kernel.p + site.p + at[u].k * kernel.p_k + first + across,
+                                     at[u].k < site.k_end ? kWidth : 0);
     }
 #pragma unroll
     for (int u = 0; u < kAtOnce; ++u) {
@@ -147,7 +156,8 @@ __forceinline__ void by_combining(const Kernel& kernel) {
       for (int v = 0; v < kVectors; ++v) {
         const Sum weight = widen(kernel.q[site.q + v * kernel.q_row + at[u].k * kernel.q_k]) * at[u].scale;
 #pragma unroll
-        for (int j = 0; j < kWidth; ++j) sums[v][j] = multiply_add(widen(values[u].of[j]), weight, sums[v][j]);
+        for (int j = 0; j < kWidth; ++j)
+          sums[v][j] = multiply_add(widen(values[u].of[j]), weight, sums[v][j]);
       }
     }
   }

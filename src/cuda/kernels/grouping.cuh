@@ -43,7 +43,8 @@ __forceinline__ void each_member(const Kernel& kernel, Visit visit) {
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       if (first + i * kThreads >= kernel.members) break;
-      visit(first + i * kThreads, checked(picks[i][0], kernel.p_count, kernel.fault), checked(picks[i][1], kernel.p_count, kernel.fault));
+      visit(first + i * kThreads, checked(picks[i][0], kernel.p_count, kernel.fault),
+            checked(picks[i][1], kernel.p_count, kernel.fault));
     }
   }
 }
@@ -66,30 +67,37 @@ __forceinline__ void sort(const Kernel& kernel) {
   const Index first_member = sum_before(counts[threadIdx.x], of_warps[0]);
   const Index first_row = first_member * kernel.member_rows.value;
   Index tile = sum_before((rows + kTileLength - 1) / kTileLength, of_warps[1]);
-  for (Index row = 0; row < rows; row += kTileLength) kernel.groups->tiles[tile++] = {Index(threadIdx.x), first_row + row, first_row + rows};
-  if (threadIdx.x == kThreads - 1) kernel.groups->tile_count = tile, kernel.groups->in_place = kUsable && in_order;
+  for (Index row = 0; row < rows; row += kTileLength)
+    kernel.groups->tiles[tile++] = {Index(threadIdx.x), first_row + row, first_row + rows};
+  if (threadIdx.x == kThreads - 1)
+    kernel.groups->tile_count = tile, kernel.groups->in_place = kUsable && in_order;
 
   if (in_order) {
-    for (Index member = threadIdx.x; member < kernel.members; member += kThreads) kernel.order[member] = member;
+    for (Index member = threadIdx.x; member < kernel.members; member += kThreads)
+      kernel.order[member] = member;
     return;
   }
   counts[threadIdx.x] = first_member;
   __syncthreads();
-  each_member(kernel, [&](Index member, Index matrix, Index) { kernel.order[atomicAdd(counts + matrix, 1)] = member; });
+  each_member(kernel, [&](Index member, Index matrix, Index) {
+    kernel.order[atomicAdd(counts + matrix, 1)] = member;
+  });
 }
 
 /// Copies the rows of `a` in their sorted order, a warp to a row and `kWidth` elements to a lane.
 template <class Kernel, int kWidth>
 __forceinline__ void copy_rows(const Kernel& kernel) {
   if (kernel.groups->in_place) return;
-  for (Index row = (Index(blockIdx.x) * blockDim.x + threadIdx.x) / 32; row < kernel.columns; row += gridDim.x * blockDim.x / 32) {
+  for (Index row = (Index(blockIdx.x) * blockDim.x + threadIdx.x) / 32; row < kernel.columns;
+       row += gridDim.x * blockDim.x / 32) {
     Index member = row;
     const Index own_row = kernel.member_rows.take_from(member);
     const auto* from = kernel.q + kernel.locate(kernel.order[member]).q + own_row * kernel.a_row;
 #pragma unroll 4
     for (Index k = threadIdx.x % 32 * kWidth; k < kernel.depth; k += 32 * kWidth) {
       using Chunk = Pack<typename Kernel::Element, kWidth>;
-      *reinterpret_cast<Chunk*>(kernel.sorted + row * kernel.q_row + k) = *reinterpret_cast<const Chunk*>(from + k);
+      *reinterpret_cast<Chunk*>(kernel.sorted + row * kernel.q_row + k) =
+          *reinterpret_cast<const Chunk*>(from + k);
     }
   }
 }

@@ -14,7 +14,9 @@ constexpr u32 kWholeWarp = ~0U;
 template <class T, int kShift>
 struct Mask {
   static constexpr bool kPresent = true;
-  __forceinline__ T at(Index i, Index j) const { return data[(i >> kShift) * i_stride + (j >> kShift) * j_stride]; }
+  __forceinline__ T at(Index i, Index j) const {
+    return data[(i >> kShift) * i_stride + (j >> kShift) * j_stride];
+  }
   const T* data;
   Index i_stride, j_stride;
 };

@@ -27,13 +27,13 @@ __forceinline__ T smallest() {
   }
 }
 
-#define WOOTZ_REDUCER(name, identity, combine)                             \
-  template <class T>                                                       \
-  struct name {                                                            \
+#define WOOTZ_REDUCER(name, identity, combine)                               \
+  template <class T>                                                         \
+  struct name {                                                              \
     __forceinline__ void take(T x, Index) { value = op::combine(value, x); } \
-    __forceinline__ void join(name other) { take(other.value, 0); }        \
-    __forceinline__ T result() const { return value; }                     \
-    T value = identity;                                                    \
+    __forceinline__ void join(name other) { take(other.value, 0); }          \
+    __forceinline__ T result() const { return value; }                       \
+    T value = identity;                                                      \
   };
 
 WOOTZ_REDUCER(sum, 0, add)
@@ -44,7 +44,9 @@ WOOTZ_REDUCER(max, smallest<T>(), maximum)
 /// The first NaN wins, and else the first extreme.
 template <class T, bool kLarger>
 struct Position {
-  static __forceinline__ bool beats(T x, T best) { return !(kLarger ? x <= best : x >= best) && best == best; }
+  static __forceinline__ bool beats(T x, T best) {
+    return !(kLarger ? x <= best : x >= best) && best == best;
+  }
   __forceinline__ void take(T x, Index at) {
     if (beats(x, value)) value = x, position = at;
   }
@@ -95,7 +97,8 @@ struct Team {
   __forceinline__ void join(Total& total) const {
 #pragma unroll
     for (int step = 1; step < kInWarp; step *= 2) {
-      total.join(from_words<Total>([&](int i) { return __shfl_xor_sync(~0U, reinterpret_cast<u32*>(&total)[i], step * kApart); }));
+      total.join(from_words<Total>(
+          [&](int i) { return __shfl_xor_sync(~0U, reinterpret_cast<u32*>(&total)[i], step * kApart); }));
     }
     if constexpr (kWarps > 1) {
       __shared__ Word<sizeof(Total)> shared[kWarps][kRows];
@@ -120,7 +123,8 @@ struct Team {
     total = Total();
 #pragma unroll 4
     for (Index split = lane; split < splits; split += kLanes) {
-      total.join(from_words<Total>([&](int i) { return reinterpret_cast<const volatile u32*>(parts + split * kRows + slot)[i]; }));
+      total.join(from_words<Total>(
+          [&](int i) { return reinterpret_cast<const volatile u32*>(parts + split * kRows + slot)[i]; }));
     }
     join(total);
   }

@@ -110,7 +110,8 @@ struct Work {
       bool any = false;
 #pragma unroll
       for (Index row = 0; row < kTileRows; row += kPUnit) {
-        any |= column < kernel.columns && first_row + row < kernel.rows && site.of_out.at(first_row + row, column) != 0;
+        any |= column < kernel.columns && first_row + row < kernel.rows &&
+               site.of_out.at(first_row + row, column) != 0;
       }
       live[word] = __ballot_sync(kWholeWarp, any);
       live_count += __popc(live[word]);
@@ -122,7 +123,8 @@ struct Work {
 #pragma unroll
     for (int word = 0; word < kWords; ++word) {
       const u32 candidates = wanted ? live[word] : ~live[word];
-      if (rank >= 0 && rank < __popc(candidates)) start = window + (32 * word + __fns(candidates, 0, rank + 1)) * kQUnit;
+      if (rank >= 0 && rank < __popc(candidates))
+        start = window + (32 * word + __fns(candidates, 0, rank + 1)) * kQUnit;
       rank -= __popc(candidates);
     }
   }
@@ -155,8 +157,12 @@ struct Square {
   static constexpr bool kSwapped = Kernel::kSwapped;
 
   /// The exclusive or spreads over the banks the rows that a warp writes together.
-  __forceinline__ Sum* place(int line, int lane) const { return sums + line * kSide + (lane ^ ((kSwapped ? line >> 1 : line) & 3) * 8); }
-  __forceinline__ void put(int row, int column, Sum sum) const { *(kSwapped ? place(column, row) : place(row, column)) = sum; }
+  __forceinline__ Sum* place(int line, int lane) const {
+    return sums + line * kSide + (lane ^ ((kSwapped ? line >> 1 : line) & 3) * 8);
+  }
+  __forceinline__ void put(int row, int column, Sum sum) const {
+    *(kSwapped ? place(column, row) : place(row, column)) = sum;
+  }
   __forceinline__ void put_pair(int row, int column, Sum first, Sum second) const {
     if constexpr (kSwapped) {
       put(row, column, first);
@@ -169,7 +175,8 @@ struct Square {
   /// Its first 32 columns start at `left`, and any others at `right`. With `kPadded`, zeros stood
   /// in for some dead boxes; a NaN may then be zero times something that should have been skipped.
   template <int kThreads, bool kPadded>
-  __forceinline__ void finish(const Kernel& kernel, int thread, Index batch, Index first_row, Index column_end, Index left, Index right) const {
+  __forceinline__ void finish(const Kernel& kernel, int thread, Index batch, Index first_row,
+                              Index column_end, Index left, Index right) const {
     constexpr int kRun = Kernel::kRun, kAcross = kSide / kRun;
     const int lane = thread % kAcross * kRun;
     // No block of a mask is smaller than half a side.
@@ -188,7 +195,8 @@ struct Square {
         if (row >= kernel.rows || column >= column_end) continue;
 #pragma unroll
         for (int j = 0; j < kRun; ++j) {
-          if (kPadded && run.of[j] != run.of[j] && scale != 0 && (kSwapped ? row + j < kernel.rows : column + j < column_end)) {
+          if (kPadded && run.of[j] != run.of[j] && scale != 0 &&
+              (kSwapped ? row + j < kernel.rows : column + j < column_end)) {
             run.of[j] = exact_sum(kernel, batch, row + (kSwapped ? j : 0), column + (kSwapped ? 0 : j));
           }
           run.of[j] = masked(run.of[j], scale);

@@ -1,0 +1,3 @@
+from wootz.cli import main
+
+main()

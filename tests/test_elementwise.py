@@ -20,6 +20,9 @@ COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_e
 ARITHMETIC = ["add", "subtract", "multiply", "maximum", "minimum", "floor_divide", "remainder"]
 BITS = ["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"]
 LOGIC = ["logical_and", "logical_or", "logical_xor"]
+COMPLEX_FUNCTIONS = ["abs", "sign", "sqrt", "square", "reciprocal", "conjugate", "round", "exp"]
+COMPLEX_FUNCTIONS += ["expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh"]
+COMPLEX_FUNCTIONS += ["tanh", "arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"]
 PROMOTION = """
     b   u8  u16 u32 u64 i8  i16 i32 i64 f16 f32 f64 bf16 c64
     u8  u8  u16 u32 u64 i16 i16 i32 i64 f16 f32 f64 bf16 c64
@@ -204,10 +207,7 @@ def test_floats_saturate_as_integers(source, dtype):
     assert mx.array(values, getattr(mx, dtype)).tolist() == expected
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["abs", "sign", "sqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "square", "reciprocal", "conjugate", "round"],
-)
+@pytest.mark.parametrize("name", COMPLEX_FUNCTIONS)
 def test_complex_functions(name):
     z = sample(np.random.default_rng(0), 300, "complex64")
     z = np.concatenate([z, z * np.float32(1e-3), z * 8, np.array([-4, 4j, 2], np.complex64)])

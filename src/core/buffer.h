@@ -70,8 +70,6 @@ struct Buffer {
   size_t padding = 0;
   /// The device whose copy is always there and current.
   DeviceType home = DeviceType::cpu;
-  /// Set once the host has read it, after which an upload keeps the host's copy.
-  bool read_by_host = false;
   bool read_only = false;
   std::atomic<int> exports = 0;
   std::array<Memory, 2> copies;

@@ -6,7 +6,6 @@
 #include <unordered_map>
 
 #include "core/error.h"
-#include "core/tune.h"
 #include "core/util.h"
 #include "cuda/compiler.h"
 #include "cuda/gemm/library_product.h"
@@ -83,7 +82,7 @@ class GpuKernel final : public Executable {
                                   static_cast<unsigned>(each.shared_bytes),
                                   gpu.stream,
                                   &early,
-                                  gpu.capability >= 90 && !tune("T_NOPDL", 0) ? 1U : 0U};
+                                  gpu.capability >= 90 ? 1U : 0U};
       check(driver().cuLaunchKernelEx(&config, functions_[i], parameters, nullptr), "launch a kernel");
     }
     if (verdict != nullptr) verdict->place();
@@ -123,9 +122,8 @@ class CudaBackend final : public Backend {
   size_t total_memory() const override { return free_and_total().second; }
 
   void* allocate(size_t bytes) override {
-    Gpu::current();
     CUdeviceptr pointer = 0;
-    const CUresult status = driver().cuMemAlloc(&pointer, bytes);
+    const CUresult status = driver().cuMemAllocAsync(&pointer, bytes, Gpu::current().stream);
     if (status == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
     check(status, "allocate memory");
     return reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)
@@ -133,8 +131,7 @@ class CudaBackend final : public Backend {
 
   void release(void* pointer, size_t /*bytes*/) override {
     if (Gpu::lost_in_fork()) return;
-    driver().cuStreamSynchronize(Gpu::current().stream);
-    driver().cuMemFree(reinterpret_cast<CUdeviceptr>(pointer));
+    driver().cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(pointer), Gpu::current().stream);
   }
 
   std::vector<std::unique_ptr<Executable>> prepare(std::span<const Kernel* const> kernels) override {

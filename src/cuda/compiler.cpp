@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 #include <xxhash.h>
 
-#include <unistd.h>  // TUNE
 #include <atomic>
 #include <future>
 #include <thread>
@@ -74,14 +73,6 @@ std::string compile_one(const std::string& source, std::string_view architecture
                            "--no-cache"};
   const std::string key = fmt::format("{} {}\n{}", toolchain(), fmt::join(options, " "), source);
   if (std::optional<std::string> code = cache.read(key)) return *std::move(code);
-  if (const char* d = std::getenv("T_DUMP")) {
-    FILE* f = fopen(fmt::format("{}{}.cu", d,
-                                compiled.load() * 0 + getpid() * 0 + std::hash<std::string>()(source) % 1000)
-                        .c_str(),
-                    "w");
-    fputs(source.c_str(), f);
-    fclose(f);
-  }  // TUNE
   std::string code = run_nvrtc(source, options);
   cache.write(key, code);
   if (compiled++ % kPruneEvery == 0) cache.prune();

@@ -5,7 +5,6 @@
 #include <cstdlib>
 
 #include "core/buffer.h"
-#include "core/tune.h"
 #include "core/util.h"
 #include "cuda/target.h"
 
@@ -14,10 +13,10 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-#define kBlock tune("T_BLOCK", 256)
+constexpr int kBlock = 256;
 constexpr int kLargestBlock = 1024;
 // Enough blocks to fill the largest GPU several times over, so that the last wave costs little.
-#define kEnoughBlocks int64_t(tune("T_ENOUGH", 2048))
+constexpr int64_t kEnoughBlocks = 2048;
 
 int power_of_two(int64_t at_least, int most) {
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::min<int64_t>(at_least, most))));
@@ -38,11 +37,13 @@ const Strides* main_strides(const FusedKernel& kernel) {
 /// How many elements a thread should have in hand: enough loads in flight to cover the latency of
 /// memory, but not so many copies of a long body that it is slow to compile.
 int elements_per_thread(const FusedKernel& kernel, int most) {
-  const int64_t kMostUnrolledWork = tune("T_WORK", 400);
+  constexpr int64_t kMostUnrolledWork = 400, kLoadWork = 4;
   const Passes passes(kernel);
   int64_t work = 1;
   for (size_t i = 0; i < kernel.code.size(); ++i) {
-    if (!passes.per_row[i]) work += kernel.code[i].kind == Kind::Apply ? info(kernel.code[i].op).cost : 4;
+    const Instruction& each = kernel.code[i];
+    if (each.kind == Kind::Reduce) work += finds_position(each.reducer) ? 4 * kLoadWork : 1;
+    if (!passes.per_row[i]) work += each.kind == Kind::Apply ? info(each.op).cost : kLoadWork;
   }
   return static_cast<int>(
       std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(kMostUnrolledWork / work, 1, most))));
@@ -55,31 +56,31 @@ RowGeometry for_map(const FusedKernel& kernel, int64_t rows, int64_t length) {
   RowGeometry geometry{.one_round = true};
   if (rows * length > kSmall && kernel.code.size() <= kLongBody) {
     geometry.vector = vector_width(kernel, std::max(elements_per_thread(kernel, 16), 2));
-    geometry.packs = geometry.vector == 1 ? std::max(elements_per_thread(kernel, tune("T_SCALAR", 8)), 4)
-                                          : tune("T_PACKS", 1);
+    geometry.packs = geometry.vector == 1 ? std::max(elements_per_thread(kernel, 8), 4)
+                                          : 1;
     geometry.packs = power_of_two(ceil_div(length, geometry.vector), geometry.packs);
   }
   // Rows that are neighbours share a block, and so a stencil's loads share its cache.
   geometry.lanes = rows == 1 ? kBlock
                              : power_of_two(ceil_div(length, geometry.round()),
-                                            geometry.vector == 1 ? tune("T_MAPLANES", 64) : kBlock);
+                                            geometry.vector == 1 ? 64 : kBlock);
   geometry.rows = kBlock / geometry.lanes;
   return geometry;
 }
 
 RowGeometry across_rows(const FusedKernel& kernel, int64_t rows, int64_t length) {
   constexpr int64_t kShortRow = 16, kManyRows = 1 << 16, kLongRow = 1024;
-  RowGeometry geometry{.packs = power_of_two(length, elements_per_thread(kernel, tune("T_COLPACKS", 16))),
+  RowGeometry geometry{.packs = power_of_two(length, elements_per_thread(kernel, 16)),
                        .across = true};
   const bool thread_per_row = length <= kShortRow || (rows >= kManyRows && length <= kLongRow);
-  geometry.rows = thread_per_row ? kBlock : power_of_two(rows, tune("T_COLROWS", 64));
+  geometry.rows = thread_per_row ? kBlock : power_of_two(rows, 64);
   geometry.lanes = kBlock / geometry.rows;
   return geometry;
 }
 
 RowGeometry along_rows(const FusedKernel& kernel, int64_t length, bool one_pass) {
   RowGeometry geometry{.vector = vector_width(kernel, 8)};
-  const int elements = elements_per_thread(kernel, one_pass ? tune("T_RED", 32) : tune("T_ROW", 4));
+  const int elements = elements_per_thread(kernel, one_pass ? 32 : 4);
   geometry.packs =
       power_of_two(ceil_div(length, geometry.vector), std::clamp(elements / geometry.vector, 1, 8));
   geometry.lanes = power_of_two(ceil_div(length, geometry.round()), one_pass ? kBlock : kLargestBlock);
@@ -181,7 +182,7 @@ RowGeometry choose_rows(FusedKernel& kernel) {
   int64_t rounds_per_split = map ? 1 : rounds;
   if (!map && one_pass && geometry.row_tiles <= kCounters) {
     // A split must be worth its share of the joining, and short enough for a float32 sum.
-    const int64_t kFewestRounds = tune("T_ROUNDS", 4), kMostRounds = 512;
+    constexpr int64_t kFewestRounds = 4, kMostRounds = 512;
     const int64_t to_fill = ceil_div(rounds, ceil_div(kEnoughBlocks, geometry.row_tiles));
     rounds_per_split = std::min(std::clamp(to_fill, kFewestRounds, kMostRounds), rounds);
   }

@@ -78,7 +78,7 @@ Gpu::Gpu() {
   check(cu.cuCtxSetCurrent(context_), "use its context");
   check(cu.cuStreamCreate(&stream, CU_STREAM_DEFAULT), "make a stream");
   check(cu.cuStreamCreate(&download_stream, CU_STREAM_NON_BLOCKING), "make a stream");
-  check(cu.cuMemAlloc(&counters, kCounters * sizeof(uint32_t)), "allocate counters");
+  check(cu.cuMemAllocAsync(&counters, kCounters * sizeof(uint32_t), stream), "allocate counters");
   check(cu.cuMemsetD8Async(counters, 0, kCounters * sizeof(uint32_t), stream), "clear counters");
 }
 

@@ -15,7 +15,7 @@ namespace wootz::cuda {
 #define WOOTZ_DRIVER_FUNCTIONS(F) \
   F(cuInit) F(cuDriverGetVersion) F(cuGetErrorString) F(cuDeviceGet) F(cuDeviceGetAttribute) F(cuDeviceGetName) \
   F(cuDeviceGetUuid) F(cuDeviceGetPCIBusId) F(cuDevicePrimaryCtxRetain) F(cuCtxSetCurrent) F(cuCtxSynchronize) \
-  F(cuMemGetInfo) F(cuMemAlloc) F(cuMemFree) F(cuMemHostAlloc) F(cuMemsetD8Async) F(cuMemcpyHtoDAsync) \
+  F(cuMemGetInfo) F(cuMemAllocAsync) F(cuMemFreeAsync) F(cuMemHostAlloc) F(cuMemsetD8Async) F(cuMemcpyHtoDAsync) \
   F(cuMemcpyDtoHAsync) F(cuStreamCreate) F(cuStreamSynchronize) F(cuEventCreate) F(cuEventRecord) F(cuEventQuery) \
   F(cuEventSynchronize) F(cuModuleLoadData) F(cuModuleGetFunction) F(cuFuncSetAttribute) F(cuLaunchKernelEx) \
   F(cuTensorMapEncodeTiled)

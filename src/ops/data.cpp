@@ -53,6 +53,28 @@ bool is_plain(const Node& node) {
   return true;
 }
 
+array copy_where_it_is(SharedMemory memory, Dtype dtype) {
+  // Below this a plain copy is done before a kernel is planned.
+  constexpr size_t kSmall = size_t{1} << 20;
+  const int64_t count = checked_element_count("array", memory.shape);
+  if (count == 0) return zeros(memory.shape, dtype);
+  const size_t item = size_of(memory.dtype);
+  const bool as_it_is = dtype == memory.dtype && is_row_major(memory.shape, memory.strides);
+  const bool misaligned = reinterpret_cast<uintptr_t>(memory.data) % item != 0;
+  if (memory.device == Device::gpu || !(misaligned || (as_it_is && count * item < kSmall))) {
+    const DeviceType device = memory.device;
+    return fresh_copy(from_shared(std::move(memory)), dtype, device);
+  }
+  const Reach reach = reach_of(memory.shape, {memory.strides});
+  auto buffer = runtime::new_buffer(Device::cpu, (reach.highest - reach.lowest + 1) * item);
+  std::memcpy(buffer->on(Device::cpu).data(), static_cast<char*>(memory.data) + reach.lowest * int64_t(item),
+              buffer->bytes);
+  if (as_it_is) memory.strides = row_major_strides(memory.shape);
+  array raw = make_evaluated({std::move(buffer), {memory.strides, -reach.lowest}}, memory.dtype, memory.shape,
+                             to_stream({}));
+  return as_it_is ? raw : fresh_copy(raw, dtype, Device::cpu);
+}
+
 }  // namespace
 
 array::array(Scalar value, Dtype dtype) : array(make_constant(value, dtype, {}, kHost)) {}
@@ -124,25 +146,15 @@ array from_shared(SharedMemory memory) {
 }
 
 array copy_from(SharedMemory memory, Dtype dtype) {
-  // Below this a plain copy is done before a kernel is planned.
-  constexpr size_t kSmall = size_t{1} << 20;
-  const int64_t count = checked_element_count("array", memory.shape);
-  if (count == 0) return zeros(memory.shape, dtype);
-  const size_t item = size_of(memory.dtype);
-  const bool as_it_is = dtype == memory.dtype && is_row_major(memory.shape, memory.strides);
-  const bool misaligned = reinterpret_cast<uintptr_t>(memory.data) % item != 0;
-  if (memory.device == Device::gpu || !(misaligned || (as_it_is && count * item < kSmall))) {
-    const DeviceType device = memory.device;
-    return fresh_copy(from_shared(std::move(memory)), dtype, device);
+  array copy = copy_where_it_is(std::move(memory), dtype);
+  // Small values are as likely to be read back as to be computed with, so they wait to be needed.
+  constexpr size_t kUploadFrom = size_t{1} << 16;
+  if (default_device() == Device::gpu && copy.nbytes() >= kUploadFrom) {
+    const std::scoped_lock guard(runtime::evaluation_lock());
+    runtime::resident(*copy.node()->storage.buffer, Device::gpu);
+    runtime::keep_only(*copy.node()->storage.buffer, Device::gpu);
   }
-  const Reach reach = reach_of(memory.shape, {memory.strides});
-  auto buffer = runtime::new_buffer(Device::cpu, (reach.highest - reach.lowest + 1) * item);
-  std::memcpy(buffer->on(Device::cpu).data(), static_cast<char*>(memory.data) + reach.lowest * int64_t(item),
-              buffer->bytes);
-  if (as_it_is) memory.strides = row_major_strides(memory.shape);
-  array raw = make_evaluated({std::move(buffer), {memory.strides, -reach.lowest}}, memory.dtype, memory.shape,
-                             to_stream({}));
-  return as_it_is ? raw : fresh_copy(raw, dtype, Device::cpu);
+  return copy;
 }
 
 SharedMemory share_copy(const array& a, DeviceType device) {

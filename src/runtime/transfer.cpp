@@ -3,15 +3,11 @@
 namespace wootz::runtime {
 
 char* resident(Buffer& buffer, DeviceType device) {
-  // Smaller host copies are not worth dropping.
-  constexpr size_t kMoveFrom = size_t{1} << 16;
-
   if (device == Device::cpu) {
     if (buffer.written != nullptr) buffer.written->wait();
     for (const auto& check : buffer.checks) check->wait();
     buffer.written = nullptr;
     buffer.checks.clear();
-    buffer.read_by_host = true;
   }
   if (buffer.on(device)) return buffer.on(device).data();
 
@@ -30,9 +26,6 @@ char* resident(Buffer& buffer, DeviceType device) {
     }
   }
   buffer.on(device) = std::move(copy);
-  if (device == Device::gpu && !buffer.read_by_host && !buffer.shared() && buffer.bytes >= kMoveFrom) {
-    keep_only(buffer, device);
-  }
   return buffer.on(device).data();
 }
 

@@ -36,7 +36,7 @@ TEST_CASE("a divisor's multiply gives the true quotient") {
   for (const int32_t value : {1, 2, 3, 7, 641, 4096, 65537, 1 << 30, INT32_MAX}) {
     const Divisor divisor = make_divisor(value);
     for (const uint64_t n : {0, 1, value - 1, value, 123456789, INT32_MAX - 1, INT32_MAX}) {
-      CHECK(((n * divisor.magic >> 32) + n) >> divisor.shift == n / value);
+      CHECK((((n * divisor.magic >> 32) + n) >> divisor.shift) == n / value);
     }
   }
 }

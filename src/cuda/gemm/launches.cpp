@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "core/dtype.h"
-#include "core/tune.h"
 #include "core/util.h"
 #include "cuda/gemm/problem.h"
 #include "cuda/libraries.h"
@@ -32,7 +31,7 @@ bool is_scaled(const Problem& problem) {
 /// Adds the fields by which a block finds its tile, and returns how many tiles there may be.
 int64_t add_tiles(Writer& out, const Problem& problem, int64_t tile_columns) {
   // A band of q this large stays in L2 while all the rows of p go by.
-  const int64_t kBandBytes = int64_t(tune("T_BAND", 8)) << 20;
+  constexpr int64_t kBandBytes = int64_t{8} << 20;
   const int64_t across = ceil_div(problem.q.rows, tile_columns);
   const int64_t down = ceil_div(problem.p.rows, kTileRows);
   const int64_t column_bytes = problem.kernel.k * static_cast<int64_t>(size_of(problem.kernel.a.dtype));
@@ -69,7 +68,7 @@ void add_map(Writer& out, const std::string& name, const Side& side, const Probl
                                       cuuint32_t(along_k ? unit * count : depth), cuuint32_t(boxes), 1};
   out.fields.divisor(name + "_matrix", std::max<int64_t>(step, 1));
   // Without a mask the next box is wanted too, and memory is faster in longer runs.
-  const CUtensorMapL2promotion promotion = (side.mask || kernel.mask_out || tune("T_NOPROMO", 0))
+  const CUtensorMapL2promotion promotion = side.mask || kernel.mask_out
                                                ? CU_TENSOR_MAP_L2_PROMOTION_NONE
                                                : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
   const auto encode = [=, buffer = side.matrix.buffer, offset = 2 * side.matrix.layout.offset](
@@ -117,11 +116,11 @@ Launch hopper_launch(const Problem& problem, const Target& target) {
   const auto unit_under = [&](bool masked) { return masked ? std::min(problem.kernel.block_size, 64) : 64; };
   const int p_unit = unit_under(problem.p.mask || problem.kernel.mask_out);
   const int q_unit = unit_under(problem.q.mask || problem.kernel.mask_out);
-  const int depth = tune("T_DEPTH", unit_under(problem.p.mask || problem.q.mask));
+  const int depth = unit_under(problem.p.mask || problem.q.mask);
   // The blocks of a cluster must take the same steps, and should all have columns.
   const int64_t across = ceil_div(problem.q.rows, kHopperColumns);
-  int cluster = problem.q.mask || problem.kernel.mask_out || problem.grouping ? 1 : tune("T_CLUSTER", 2);
-  while (round_up(across, cluster) * 8 > across * 9) cluster /= 2;
+  const bool same_steps = !problem.q.mask && !problem.kernel.mask_out && !problem.grouping;
+  const int cluster = same_steps && (across % 2 == 0 || across > 8) ? 2 : 1;
   Writer out = problem.start(4);
   const int64_t items = add_tiles(out, problem, kHopperColumns * cluster);
   out.fields.pointer("claims", "u32", Fields::Late::Counters);
@@ -159,8 +158,8 @@ int gemv_rows(const Problem& problem) {
   // Fewer rows to a block make more blocks; more rows share the loads of the vectors.
   constexpr int64_t kManyRows = 8192;
   const bool many = problem.p.rows * problem.kernel.batch_count() >= kManyRows;
-  if (problem.p.along_k()) return many ? tune("T_DOTROWS", 32) : 8;
-  return std::min(many ? tune("T_COMBROWS", 128) : 64,
+  if (problem.p.along_k()) return many ? 32 : 8;
+  return std::min(many ? 128 : 64,
                   problem.kernel.masked() ? problem.kernel.block_size : 128);
 }
 

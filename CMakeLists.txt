@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(wootz VERSION 0.1.0 LANGUAGES CXX)
 
-option(WOOTZ_PYTHON "Build the Python module" ${SKBUILD})
+option(WOOTZ_PYTHON "Build the Python module" OFF)
 option(WOOTZ_TESTS "Build the C++ tests, examples and benchmark" OFF)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

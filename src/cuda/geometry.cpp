@@ -56,22 +56,20 @@ RowGeometry for_map(const FusedKernel& kernel, int64_t rows, int64_t length) {
   RowGeometry geometry{.one_round = true};
   if (rows * length > kSmall && kernel.code.size() <= kLongBody) {
     geometry.vector = vector_width(kernel, std::max(elements_per_thread(kernel, 16), 2));
-    geometry.packs = geometry.vector == 1 ? std::max(elements_per_thread(kernel, 8), 4)
-                                          : 1;
+    geometry.packs = geometry.vector == 1 ? std::max(elements_per_thread(kernel, 8), 4) : 1;
     geometry.packs = power_of_two(ceil_div(length, geometry.vector), geometry.packs);
   }
   // Rows that are neighbours share a block, and so a stencil's loads share its cache.
-  geometry.lanes = rows == 1 ? kBlock
-                             : power_of_two(ceil_div(length, geometry.round()),
-                                            geometry.vector == 1 ? 64 : kBlock);
+  geometry.lanes = rows == 1
+                       ? kBlock
+                       : power_of_two(ceil_div(length, geometry.round()), geometry.vector == 1 ? 64 : kBlock);
   geometry.rows = kBlock / geometry.lanes;
   return geometry;
 }
 
 RowGeometry across_rows(const FusedKernel& kernel, int64_t rows, int64_t length) {
   constexpr int64_t kShortRow = 16, kManyRows = 1 << 16, kLongRow = 1024;
-  RowGeometry geometry{.packs = power_of_two(length, elements_per_thread(kernel, 16)),
-                       .across = true};
+  RowGeometry geometry{.packs = power_of_two(length, elements_per_thread(kernel, 16)), .across = true};
   const bool thread_per_row = length <= kShortRow || (rows >= kManyRows && length <= kLongRow);
   geometry.rows = thread_per_row ? kBlock : power_of_two(rows, 64);
   geometry.lanes = kBlock / geometry.rows;

@@ -77,11 +77,12 @@ class Product {
                  ? matrices
                  : broadcast_to(matrices, joined(batch, {matrices.shape(-2), matrices.shape(-1)}), s_);
     };
-    std::vector<array> inputs{spread(a_, Matmul::AIndex), spread(b_, Matmul::BIndex)};
+    const array lhs = spread(a_, Matmul::AIndex);
+    const array rhs = spread(b_, Matmul::BIndex);
+    SmallVector<Node*> nodes{lhs.node(), rhs.node()};
+    std::vector<array> extras;
     for (const auto& [values, tail] : extras_)
-      inputs.push_back(broadcast_to(values, joined(batch, tail), s_));
-    SmallVector<Node*> nodes;
-    for (const array& each : inputs) nodes.push_back(each.node());
+      nodes.push_back(extras.emplace_back(broadcast_to(values, joined(batch, tail), s_)).node());
 
     const Shape shape = joined(batch, {a_.shape(-2), b_.shape(-1)});
     checked_element_count(op_, shape);

@@ -36,6 +36,7 @@ array ops::make_view(const array& a, Shape shape, Layout layout, Where s) {
 }
 
 array ops::broadcast_for(std::string_view op, std::string_view role, const array& a, Shape shape, Where s) {
+  if (shape == a.shape()) return a;
   checked_element_count(op, shape);
   if (try_broadcast(a.shape(), shape) != shape) {
     fail("{}: {} must broadcast to shape {}, got {}", op, role, to_string(shape), to_string(a.shape()));
@@ -45,6 +46,7 @@ array ops::broadcast_for(std::string_view op, std::string_view role, const array
 }
 
 array reshape(const array& a, Shape shape, Where s) {
+  if (shape == a.shape()) return a;
   const Shape asked = shape;
   int64_t* inferred = std::ranges::find(shape, -1);
   if (inferred != shape.end()) *inferred = 1;

@@ -5,7 +5,6 @@
 #include <bit>
 
 #include "core/dtype.h"
-#include "core/tune.h"
 #include "core/util.h"
 #include "cpu/gemm/product.h"
 #include "cpu/pages.h"
@@ -19,10 +18,10 @@ constexpr int64_t kBand = 32;
 constexpr int64_t kMostRows = 1024;
 constexpr int64_t kMostColumns = 2048;
 // Half of a typical L2.
-#define kPackedBBytes int64_t(tune("T_PB", 512) << 10)
+constexpr int64_t kPackedBBytes = 512 << 10;
 // A dense slab keeps a strip of `a` in L1. A masked one is as long as a mask word allows, since
 // few of its blocks are live, and each slab costs a pass over the sums.
-#define kDenseStripBytes int64_t(tune("T_SB", 16) << 10)
+constexpr int64_t kDenseStripBytes = 16 << 10;
 constexpr int64_t kMaskedBlocks = 64;
 
 void prefetch_bytes(const char* start, int64_t bytes) {
@@ -112,8 +111,7 @@ class Packed final : public Method {
     // Each piece packs its own operands, so pieces are only as many as balance needs. Cutting
     // across a mask's rows gives every piece the same work, however uneven the mask.
     constexpr int64_t kSmallestWork = 1 << 19;
-    const int64_t wanted =
-        thread_count() == 1 ? 1 : tune("T_PIECES", kernel.masked() ? 4 : 2) * thread_count();
+    const int64_t wanted = thread_count() == 1 ? 1 : 2 * thread_count();
     const int64_t row_weight = kernel.mask_rhs ? 4 : 1;
     const int64_t column_weight = kernel.mask_lhs ? 4 : 1;
     int64_t down = ceil_div(rows, kMostRows);

@@ -34,7 +34,7 @@ class Vectors final : public Method {
     dots_ = matrix_.lane == 1;
 
     // Dots keep a piece's vectors in L2; combinations keep its sums in L1. Both bound a sum's length.
-    constexpr int64_t kLongestDot = 16384, kLongestCombination = 512, kMostSums = 2048,
+    constexpr int64_t kLongestDot = 16384, kLongestCombination = 512, kMostSums = 4096,
                       kPieceElements = 1 << 17;
     const int64_t longest = dots_ ? kLongestDot : kLongestCombination;
     piece_depth = round_up(ceil_div(kernel.k, ceil_div(kernel.k, longest)), kLargestBlock);
@@ -63,13 +63,20 @@ class Vectors final : public Method {
     const int64_t outputs = matrix_is_a_ ? piece.rows : piece.columns;
     const int64_t count = matrix_is_a_ ? piece.columns : piece.rows;
     const int64_t depth = piece.k_end - piece.k_begin;
+    const char* vectors = scratch + converted_;
     for (int64_t v = 0; v < count; ++v) {
       const char* vector =
           matrix_is_a_ ? product.b + v * vectors_.line * item_ : product.a_row(piece.row + v);
       vector += piece.k_begin * vectors_.lane * item_;
-      if (vectors_.lane != 1) copy_(scratch + gathered_, {0, 1}, vector, {0, vectors_.lane}, 1, depth);
-      code_.convert(scratch + converted_ + v * vector_pitch_ * sum_item_,
-                    vectors_.lane != 1 ? scratch + gathered_ : vector, depth);
+      if (vectors_.lane != 1) {
+        copy_(scratch + gathered_, {0, 1}, vector, {0, vectors_.lane}, 1, depth);
+        vector = scratch + gathered_;
+      }
+      if (count == 1 && item_ == sum_item_) {
+        vectors = vector;
+      } else {
+        code_.convert(scratch + converted_ + v * vector_pitch_ * sum_item_, vector, depth);
+      }
     }
 
     // The vectors lie within one block, so every mask has one value for each output and k.
@@ -91,6 +98,8 @@ class Vectors final : public Method {
     const int64_t rows = dots_ ? outputs : depth;
     const int64_t length = dots_ ? depth : outputs;
     const int64_t row_stride = dots_ ? matrix_.line : matrix_.lane;
+    // Whole rows make streams that the hardware follows. Parts of rows need the next row asked for.
+    const int64_t ahead = block_ == 0 && length == row_stride ? 0 : row_stride;
     const int64_t block = block_ > 0 ? block_ : std::max(rows, length);
     for (int64_t row = 0; row < rows; row += block) {
       SmallVector<Run, 64> runs;
@@ -103,8 +112,8 @@ class Vectors final : public Method {
       }
       (dots_ ? code_.dot
              : code_.combine)({matrix + row * row_stride * item_, row_stride, std::min(block, rows - row),
-                               runs, scratch + converted_ + (dots_ ? 0 : row * sum_item_), vector_pitch_,
-                               count, sums + (dots_ ? row * sum_item_ : 0), output_pitch_});
+                               runs, vectors + (dots_ ? 0 : row * sum_item_), vector_pitch_, count,
+                               sums + (dots_ ? row * sum_item_ : 0), output_pitch_, ahead});
     }
 
     char* const in_place = sink.in_place(piece);

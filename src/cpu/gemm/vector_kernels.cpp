@@ -34,12 +34,13 @@ HWY_INLINE auto load_some(const T* from, Count count) {
 
 template <class T, int kVectors, int kRows>
 struct Dot {
-  static HWY_INLINE void rows(const VectorWork& work, int64_t first) {
+  static HWY_INLINE void rows(const VectorWork& work, int64_t first, int64_t apart) {
     using Sum = LaneOf<T>;
     constexpr LaneTag<T> d;
     const T* matrix = reinterpret_cast<const T*>(work.matrix) + first * work.row_stride;
     const auto* vectors = reinterpret_cast<const Sum*>(work.vectors);
-    const int64_t stride = work.row_stride;
+    const int64_t stride = apart * work.row_stride;
+    const int64_t ahead = work.ahead;
     hn::Vec<LaneTag<T>> sums[kRows * kVectors];
     HWY_UNROLL(16)
     for (int i = 0; i < kRows * kVectors; ++i) sums[i] = hn::Zero(d);
@@ -49,7 +50,7 @@ struct Dot {
         hn::Vec<LaneTag<T>> values[kRows];
         HWY_UNROLL(4)
         for (int row = 0; row < kRows; ++row) {
-          hwy::Prefetch(matrix + (row + kRows) * stride + at);
+          hwy::Prefetch(matrix + row * stride + at + ahead);
           values[row] = load_some(matrix + row * stride + at, count);
         }
         HWY_UNROLL(4)
@@ -63,7 +64,7 @@ struct Dot {
     }
     HWY_UNROLL(16)
     for (int i = 0; i < kRows * kVectors; ++i) {
-      reinterpret_cast<Sum*>(work.sums)[i / kRows * work.sum_pitch + first + i % kRows] =
+      reinterpret_cast<Sum*>(work.sums)[i / kRows * work.sum_pitch + first + i % kRows * apart] =
           hn::ReduceSum(d, sums[i]);
     }
   }
@@ -71,26 +72,27 @@ struct Dot {
 
 template <class T, int kVectors, int kRows>
 struct Combine {
-  static HWY_INLINE void rows(const VectorWork& work, int64_t first) {
+  static HWY_INLINE void rows(const VectorWork& work, int64_t first, int64_t apart) {
     using Sum = LaneOf<T>;
     constexpr LaneTag<T> d;
     const T* matrix = reinterpret_cast<const T*>(work.matrix) + first * work.row_stride;
-    const int64_t stride = work.row_stride;
+    const int64_t stride = apart * work.row_stride;
+    const int64_t ahead = work.ahead;
     const int64_t pitch = work.sum_pitch;
     auto* all_sums = reinterpret_cast<Sum*>(work.sums);
     for (const Run& run : work.runs) {
       hn::Vec<LaneTag<T>> weights[kRows * kVectors];
       HWY_UNROLL(16)
       for (int i = 0; i < kRows * kVectors; ++i) {
-        const Sum weight =
-            reinterpret_cast<const Sum*>(work.vectors)[i / kRows * work.vector_pitch + first + i % kRows];
+        const Sum weight = reinterpret_cast<const Sum*>(
+            work.vectors)[i / kRows * work.vector_pitch + first + i % kRows * apart];
         weights[i] = hn::Set(d, weight * static_cast<Sum>(run.scale));
       }
       along_run<hn::MaxLanes(d)>(run, [&](int64_t at, auto count) HWY_ATTR {
         hn::Vec<LaneTag<T>> values[kRows];
         HWY_UNROLL(4)
         for (int row = 0; row < kRows; ++row) {
-          hwy::Prefetch(matrix + (row + kRows) * stride + at);
+          hwy::Prefetch(matrix + row * stride + at + ahead);
           values[row] = load_some(matrix + row * stride + at, count);
         }
         HWY_UNROLL(4)
@@ -109,9 +111,10 @@ struct Combine {
 
 template <template <class, int, int> class Form, class T, int kVectors>
 HWY_FLATTEN void all_rows(const VectorWork& work) {
-  int64_t row = 0;
-  for (; row + kTogether <= work.rows; row += kTogether) Form<T, kVectors, kTogether>::rows(work, row);
-  for (; row < work.rows; ++row) Form<T, kVectors, 1>::rows(work, row);
+  // Rows that are read together lie far apart, so that each makes one long stream with those after it.
+  const int64_t apart = work.rows / kTogether;
+  for (int64_t row = 0; row < apart; ++row) Form<T, kVectors, kTogether>::rows(work, row, apart);
+  for (int64_t row = apart * kTogether; row < work.rows; ++row) Form<T, kVectors, 1>::rows(work, row, 0);
 }
 
 template <template <class, int, int> class Form, class T>

@@ -28,6 +28,8 @@ struct VectorWork {
   int64_t vector_count;
   char* sums;
   int64_t sum_pitch;
+  /// How many elements ahead of each load to prefetch.
+  int64_t ahead;
 };
 
 struct VectorKernels {

@@ -110,7 +110,7 @@ int SweepBuilder::add_port(const Place& place, bool output) {
     sweep_.staged_.push_back(index);
   } else if (!repeated) {
     port.lane_bytes = item;
-    if (place.home == Home::Buffer) {
+    if (place.home == Home::Buffer && !output) {
       port.stand_in = scratch_.add(setup_.width * item);
       port.end =
           (reach_of(kernel_.shape, {kernel_.strides_of(place.access), place.access.offset}).highest + 1) *

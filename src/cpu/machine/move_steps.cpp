@@ -39,14 +39,30 @@ HWY_INLINE void store(State& s) {
   const BitsTag<T> d;
   constexpr int64_t kStep = hn::MaxLanes(d);
   auto* to = s.operand<BitsOf<T>>();
-  // A partial round goes to scratch and is read back at once.
-  if constexpr (kPastCache && kStep * sizeof(T) >= 16) {
-    if (s.valid == kCount * kStep && hn::IsAligned(d, to)) {
-      WOOTZ_EACH(i, kCount) hn::Stream(shorten<T>(s.get<LaneOf<T>>(i)), d, to + i * kStep);
-      return;
+  const bool streams = kPastCache && kStep * sizeof(T) >= 16 && hn::IsAligned(d, to);
+  const auto put = [&](int i) HWY_ATTR {
+    if constexpr (kPastCache && kStep * sizeof(T) >= 16) {
+      if (streams) return hn::Stream(shorten<T>(s.get<LaneOf<T>>(i)), d, to + i * kStep);
     }
+    hn::StoreU(shorten<T>(s.get<LaneOf<T>>(i)), d, to + i * kStep);
+  };
+  if (HWY_LIKELY(s.valid == kCount * kStep)) {
+    WOOTZ_EACH(i, kCount) put(i);
+    return;
   }
-  WOOTZ_EACH(i, kCount) hn::StoreU(shorten<T>(s.get<LaneOf<T>>(i)), d, to + i * kStep);
+  const int64_t whole = s.valid / kStep;
+  auto last = s.get<LaneOf<T>>(0);
+  WOOTZ_EACH(i, kCount - 1) {
+    if (i >= whole) break;
+    put(i);
+    last = s.get<LaneOf<T>>(i + 1);
+  }
+  if (s.valid % kStep != 0) hn::StoreN(shorten<T>(last), d, to + whole * kStep, s.valid % kStep);
+}
+
+HWY_INLINE void save(State& s) {
+  float* to = s.operand<float>();
+  WOOTZ_EACH(i, kRegisters) hn::Store(s.x[i], Tag<float>(), to + i * kLanes<float>);
 }
 
 template <class T>
@@ -229,7 +245,7 @@ Machine choose_machine() {
   return {.vector_bytes = kLanes<uint8_t>,
           .run = run,
           .end = reinterpret_cast<StepCode>(&finish),
-          .save = store_step(uint32, false, false),
+          .save = step_of<save>(),
           .restore = load_step(uint32, false),
           .load = load_step,
           .store = store_step,

@@ -52,7 +52,8 @@ struct Machine {
   StepCode end;
   /// Between the registers and a temporary, whatever they hold.
   StepCode save, restore;
-  /// Between the registers and adjacent elements of `dtype`.
+  /// Between the registers and adjacent elements of `dtype`. A load reads a whole round, and a
+  /// store writes only the real elements.
   StepCode (*load)(Dtype dtype, bool wide);
   StepCode (*store)(Dtype dtype, bool wide, bool past_cache);
   /// Fills the registers with one element.

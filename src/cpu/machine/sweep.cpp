@@ -51,18 +51,29 @@ char* Sweep::stage_in(const Port& port, const Tile& tile) const {
 
 void Sweep::run(const Tile& tile) const {
   if (steps_.empty()) return;
-  SmallVector<char*, 64> ports{nullptr};
+  Pointers ports{nullptr};
   for (size_t i = 1; i < ports_.size(); ++i) {
     ports.push_back(ports_[i].stage >= 0 ? stage_in(ports_[i], tile) : address_of(ports_[i].place, tile));
   }
-  if (packed_) {
-    run_line(ports.data(), tile.lines * tile.lanes, tile);
-  } else {
-    for (int64_t line = 0; line < tile.lines; ++line) {
-      ports[0] = reinterpret_cast<char*>(line);  // NOLINT(performance-no-int-to-ptr)
-      run_line(ports.data(), tile.lanes, tile);
-      for (const int port : moving_) ports[port] += ports_[port].line_bytes;
+  const int64_t lines = packed_ ? 1 : tile.lines;
+  const int64_t lanes = packed_ ? tile.lines * tile.lanes : tile.lanes;
+  const bool near_end = std::ranges::any_of(bounded_, [&](int index) {
+    const Port& port = ports_[index];
+    return runs_over(port, ports[index] + std::max<int64_t>((lines - 1) * port.line_bytes, 0), lanes - 1,
+                     tile);
+  });
+  for (int64_t line = 0; line < lines; ++line) {
+    ports[0] = reinterpret_cast<char*>(line);  // NOLINT(performance-no-int-to-ptr)
+    int64_t head = 0;
+    if (aligned_ != 0 && lanes >= 2 * width_) {
+      head = (-reinterpret_cast<intptr_t>(ports[aligned_]) & (kCacheLine - 1)) / ports_[aligned_].lane_bytes %
+             width_;
+      machine_.run(steps_.data(), ports.data(), 0, head, width_);
     }
+    const int64_t rest = near_end ? (lanes - head) & (width_ - 1) : 0;
+    machine_.run(steps_.data(), ports.data(), head, lanes - rest, width_);
+    if (rest > 0) run_last_round(ports, lanes - rest, rest, tile);
+    for (const int port : moving_) ports[port] += ports_[port].line_bytes;
   }
   for (const int index : staged_) {
     const Port& port = ports_[index];
@@ -73,37 +84,18 @@ void Sweep::run(const Tile& tile) const {
   }
 }
 
-void Sweep::run_line(char** ports, int64_t lanes, const Tile& tile) const {
-  int64_t at = 0;
-  if (aligned_ != 0 && lanes >= 4 * width_) {
-    at = (-reinterpret_cast<intptr_t>(ports[aligned_]) & (kCacheLine - 1)) / ports_[aligned_].lane_bytes %
-         width_;
-    if (at > 0) run_partial(ports, 0, at, tile);
-  }
-  const int64_t rest = (lanes - at) & (width_ - 1);
-  machine_.run(steps_.data(), ports, at, lanes - rest, width_);
-  if (rest > 0) run_partial(ports, lanes - rest, rest, tile);
+bool Sweep::runs_over(const Port& port, const char* line, int64_t at, const Tile& tile) const {
+  return line + (at + width_) * port.lane_bytes > tile.buffers[port.place.access.buffer] + port.end;
 }
 
-void Sweep::run_partial(char** ports, int64_t at, int64_t count, const Tile& tile) const {
-  SmallVector<char*, 32> own;
+void Sweep::run_last_round(Pointers ports, int64_t at, int64_t count, const Tile& tile) const {
   for (const int index : bounded_) {
     const Port& port = ports_[index];
-    own.push_back(ports[index]);
-    const char* first = ports[index] + at * port.lane_bytes;
-    if (!port.output) {
-      if (first + width_ * port.lane_bytes <= tile.buffers[port.place.access.buffer] + port.end) continue;
-      std::memcpy(tile.scratch + port.stand_in, first, count * port.lane_bytes);
-    }
+    if (!runs_over(port, ports[index], at, tile)) continue;
+    std::memcpy(tile.scratch + port.stand_in, ports[index] + at * port.lane_bytes, count * port.lane_bytes);
     ports[index] = tile.scratch + port.stand_in - at * port.lane_bytes;
   }
-  machine_.run(steps_.data(), ports, at, at + count, width_);
-  for (size_t i = 0; i < own.size(); ++i) {
-    const Port& port = ports_[bounded_[i]];
-    ports[bounded_[i]] = own[i];
-    if (port.output)
-      std::memcpy(own[i] + at * port.lane_bytes, tile.scratch + port.stand_in, count * port.lane_bytes);
-  }
+  machine_.run(steps_.data(), ports.data(), at, at + count, width_);
 }
 
 }  // namespace wootz::cpu

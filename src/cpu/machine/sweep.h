@@ -52,6 +52,8 @@ class Sweep {
  private:
   friend class SweepBuilder;
 
+  using Pointers = SmallVector<char*, 64>;
+
   struct Port {
     Place place;
     bool output = false;
@@ -60,8 +62,8 @@ class Sweep {
     int64_t lane_bytes = 0;
     /// If it is staged: the scratch offset of a `Staged`, which the elements follow.
     int64_t stage = -1;
-    /// If a last, partial round must not run over: a stand-in for that round in scratch, and
-    /// where in its buffer the memory ends.
+    /// If it loads from a buffer, where a last, partial round must not run over: a stand-in for that round in
+    /// scratch, and where in its buffer the memory ends.
     int64_t stand_in = -1;
     int64_t end = 0;
     TileCopy copy = nullptr;
@@ -76,8 +78,9 @@ class Sweep {
 
   static char* address_of(const Place& place, const Tile& tile);
   char* stage_in(const Port& port, const Tile& tile) const;
-  void run_line(char** ports, int64_t lanes, const Tile& tile) const;
-  void run_partial(char** ports, int64_t at, int64_t count, const Tile& tile) const;
+  /// Whether a round from `at` on would read beyond the end of the port's memory.
+  bool runs_over(const Port& port, const char* line, int64_t at, const Tile& tile) const;
+  void run_last_round(Pointers ports, int64_t at, int64_t count, const Tile& tile) const;
 
   Machine machine_{};
   /// Elements in one round of the machine.

@@ -68,9 +68,8 @@ void add_map(Writer& out, const std::string& name, const Side& side, const Probl
                                       cuuint32_t(along_k ? unit * count : depth), cuuint32_t(boxes), 1};
   out.fields.divisor(name + "_matrix", std::max<int64_t>(step, 1));
   // Without a mask the next box is wanted too, and memory is faster in longer runs.
-  const CUtensorMapL2promotion promotion = side.mask || kernel.mask_out
-                                               ? CU_TENSOR_MAP_L2_PROMOTION_NONE
-                                               : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
+  const CUtensorMapL2promotion promotion =
+      side.mask || kernel.mask_out ? CU_TENSOR_MAP_L2_PROMOTION_NONE : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
   const auto encode = [=, buffer = side.matrix.buffer, offset = 2 * side.matrix.layout.offset](
                           char* to, const Arguments& arguments) {
     constexpr std::array<cuuint32_t, 4> kEveryElement{1, 1, 1, 1};
@@ -159,8 +158,7 @@ int gemv_rows(const Problem& problem) {
   constexpr int64_t kManyRows = 8192;
   const bool many = problem.p.rows * problem.kernel.batch_count() >= kManyRows;
   if (problem.p.along_k()) return many ? 32 : 8;
-  return std::min(many ? 128 : 64,
-                  problem.kernel.masked() ? problem.kernel.block_size : 128);
+  return std::min(many ? 128 : 64, problem.kernel.masked() ? problem.kernel.block_size : 128);
 }
 
 Launch gemv_launch(const Problem& problem) {

@@ -173,8 +173,8 @@ class Chooser {
     const int64_t blocks = kernel_.batch_count() * ceil_div(problem.p.rows, gemv_rows(problem));
     // Each block should have this much of the matrix to read, and one thread's sum should not be too long.
     constexpr int64_t kBlockBytes = 32 << 10, kLongestDepth = 1 << 16;
-    const int64_t to_fill = std::min(8 * kProcessors / blocks,
-                                     kernel_.k * gemv_rows(problem) * item_ / kBlockBytes);
+    const int64_t to_fill =
+        std::min(8 * kProcessors / blocks, kernel_.k * gemv_rows(problem) * item_ / kBlockBytes);
     const int64_t longest = kernel_.masked() ? kMaxGemvBlocks * kernel_.block_size : kLongestDepth;
     launch_split(swapped, std::max(to_fill, ceil_div(kernel_.k, longest)), gemv_launch);
   }

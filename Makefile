@@ -38,11 +38,13 @@ test-package: build
 	build/example/softmax
 
 lint: build .venv/lint.installed
-	clang-format --dry-run --Werror $(CXX_FILES)
+	@echo clang-format
+	@clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check
 	ruff check
 	mypy
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $$(nproc) -n 1 clang-tidy --quiet -p $(BUILD)
+	@echo clang-tidy
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $$(nproc) -n 1 clang-tidy --quiet -p $(BUILD) --extra-arg=-fno-caret-diagnostics
 
 format: .venv/lint.installed
 	clang-format -i $(CXX_FILES)

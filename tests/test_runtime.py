@@ -168,3 +168,12 @@ def test_a_forked_child_computes_on_the_cpu_while_its_parent_was_busy():
 
 def test_importing_does_not_import_numpy():
     assert run_python("-c", "import sys, wootz.core; print('numpy' in sys.modules)") == "False\n"
+
+
+def test_more_than_two_billion_elements():
+    count = 2**31 + 5
+    x = (mx.arange(count) & 127).astype(mx.uint8)
+    x[-2] = 255
+    mx.eval(x)
+    assert (x.argmax().item(), x[mx.array([count - 1])].item()) == (count - 2, (count - 1) % 128)
+    assert (x[1:] == x[:-1] + 1).sum().item() == count - 3 - (count - 1) // 128

@@ -102,28 +102,29 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
       throw std::invalid_argument("bfloat16 has no buffer format: use astype(float32) first");
     without_gil(a, [](const array& kept) { eval(kept); });
     auto exported = std::make_unique<Export>(share(a, Device::cpu));
-    const bool needs_row_major = (flags & PyBUF_STRIDES) != PyBUF_STRIDES ||
-                                 (flags & (PyBUF_C_CONTIGUOUS | PyBUF_ANY_CONTIGUOUS) & ~PyBUF_STRIDES) != 0;
+    const auto asks = [&](int request) { return (flags & request) == request; };
+    const bool needs_row_major =
+        !asks(PyBUF_STRIDES) || asks(PyBUF_C_CONTIGUOUS) || asks(PyBUF_ANY_CONTIGUOUS);
     if (needs_row_major && !is_row_major(a.shape(), exported->memory.strides)) {
       exported->memory = share_copy(a, Device::cpu);
       exported->memory.read_only = true;
     }
     SharedMemory& memory = exported->memory;
-    if (memory.read_only && (flags & PyBUF_WRITABLE) != 0)
+    if (memory.read_only && asks(PyBUF_WRITABLE))
       throw std::invalid_argument("this array's memory cannot be written through a buffer");
     for (const int64_t stride : memory.strides)
       exported->byte_strides.push_back(stride * static_cast<int64_t>(a.itemsize()));
-    *view = {.buf = memory.data,
-             .obj = nullptr,
-             .len = static_cast<Py_ssize_t>(a.nbytes()),
-             .itemsize = static_cast<Py_ssize_t>(a.itemsize()),
-             .readonly = memory.read_only ? 1 : 0,
-             .ndim = (flags & PyBUF_ND) != 0 ? a.ndim() : 1,
-             .format = (flags & PyBUF_FORMAT) != 0 ? const_cast<char*>(kFormats[static_cast<int>(a.dtype())])
-                                                   : nullptr,
-             .shape = (flags & PyBUF_ND) != 0 ? memory.shape.data() : nullptr,
-             .strides = (flags & PyBUF_STRIDES) == PyBUF_STRIDES ? exported->byte_strides.data() : nullptr};
-    if ((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS && PyBuffer_IsContiguous(view, 'F') == 0)
+    *view = {
+        .buf = memory.data,
+        .obj = nullptr,
+        .len = static_cast<Py_ssize_t>(a.nbytes()),
+        .itemsize = static_cast<Py_ssize_t>(a.itemsize()),
+        .readonly = memory.read_only ? 1 : 0,
+        .ndim = asks(PyBUF_ND) ? a.ndim() : 1,
+        .format = asks(PyBUF_FORMAT) ? const_cast<char*>(kFormats[static_cast<int>(a.dtype())]) : nullptr,
+        .shape = asks(PyBUF_ND) ? memory.shape.data() : nullptr,
+        .strides = asks(PyBUF_STRIDES) ? exported->byte_strides.data() : nullptr};
+    if (asks(PyBUF_F_CONTIGUOUS) && PyBuffer_IsContiguous(view, 'F') == 0)
       throw std::invalid_argument("the array is not column-major");
     view->obj = Py_NewRef(self);
     view->internal = exported.release();

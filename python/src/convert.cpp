@@ -177,9 +177,10 @@ nb::object to_python(const Scalar& value) {
 
 nb::object to_list(const array& a) {
   std::vector<char> bytes(a.nbytes());
-  const Shape shape = a.shape();
-  const Dtype dtype = a.dtype();
-  without_gil(a, [&](const array& kept) { kept.copy_to(bytes.data(), dtype); });
+  const array value = a;  // NOLINT(performance-unnecessary-copy-initialization): `a` may be rebound meanwhile
+  const Shape& shape = value.shape();
+  const Dtype dtype = value.dtype();
+  without_gil(value, [&](const array& kept) { kept.copy_to(bytes.data(), dtype); });
   const char* next = bytes.data();
   const auto build = [&](const auto& self, size_t axis) -> nb::object {
     if (axis == shape.size())

@@ -6,7 +6,7 @@ namespace {
 /// Defines a reduction as a function and as a method. `more` names its arguments after `keepdims`.
 template <class... Parameters, class... More>
 void define(nb::module_& module, nb::class_<array>& type, const char* name,
-            array (*op)(const array&, Parameters...), const char* summary, More... more) {
+            array (*op)(const array&, Parameters...), const char* summary, const More&... more) {
   module.def(
       name, [op](const ArrayLike& a, Parameters... rest) { return op(a, rest...); }, "a"_a,
       "axis"_a = nb::none(), "keepdims"_a = false, more..., WOOTZ_STREAM, summary);

@@ -37,7 +37,7 @@ const Strides* main_strides(const FusedKernel& kernel) {
 /// How many elements a thread should have in hand: enough loads in flight to cover the latency of
 /// memory, but not so many copies of a long body that it is slow to compile.
 int elements_per_thread(const FusedKernel& kernel, int most) {
-  constexpr int64_t kMostUnrolledWork = 400, kLoadWork = 4;
+  constexpr int64_t kMostUnrolledWork = 200, kLoadWork = 4;
   const Passes passes(kernel);
   int64_t work = 1;
   for (size_t i = 0; i < kernel.code.size(); ++i) {

@@ -13,6 +13,7 @@
 
 #include "cpu/machine/step.h"
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 // Unrolled, so that the registers are never indexed at run time.
 #undef WOOTZ_EACH
 #define WOOTZ_EACH(i, count) \
@@ -24,6 +25,7 @@
 #define WOOTZ_IN_ORDER(i, count) \
   HWY_UNROLL(8)                  \
   for (int i = 0; i < (count); ++i, std::atomic_signal_fence(std::memory_order_acq_rel))
+// NOLINTEND(bugprone-macro-parentheses)
 
 HWY_BEFORE_NAMESPACE();
 namespace wootz::cpu::HWY_NAMESPACE {

@@ -51,8 +51,8 @@ class Chooser {
                (ours_must || std::max(kernel_.m, kernel_.n) * kernel_.k >= kSmallestMatrix)) {
       by_vectors();
     } else {
-      if (hopper_) realign();
-      ours_must || ours_is_faster() ? by_tiles() : by_library();
+      const bool realigned = hopper_ && realign();
+      ours_must || realigned || ours_is_faster() ? by_tiles() : by_library();
     }
     return std::move(recipe_);
   }
@@ -107,11 +107,12 @@ class Chooser {
   }
 
   /// Tensor cores are several times faster on aligned lines, which is worth a copy in a large product.
-  void realign() {
+  /// Returns whether any lines were unaligned, the result's too: cuBLAS would then use an older kernel.
+  bool realign() {
     constexpr int64_t kWorthCopying = 512;
     if (!is_half(kernel_.a.dtype) || !recipe_.checks.empty() ||
         std::min(kernel_.m, kernel_.n) < kWorthCopying)
-      return;
+      return false;
     const Problem problem(kernel_, false);
     const size_t rank = problem.rank();
     for (auto [side, matrix] : {std::pair{&problem.p, &kernel_.a}, {&problem.q, &kernel_.b}}) {
@@ -143,6 +144,8 @@ class Chooser {
       if (turned) std::swap(to[rank], to[rank + 1]);
       *matrix = {kWorkspaceBuffer, matrix->dtype, {to, offset}};
     }
+    constexpr int64_t kAlignedBytes = 16;
+    return !recipe_.launches.empty() || kernel_.n * item_ % kAlignedBytes != 0;
   }
 
   /// Launches the product whole, or in `splits` parts of k that a second kernel adds up in order.

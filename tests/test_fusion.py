@@ -195,3 +195,17 @@ def test_explain(capsys):
     wootz.explain(y, source=True)
     assert ("__global__" if on_gpu() else "for each element") in capsys.readouterr().out
     assert kinds(y) == ["row"]
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(400_003, 6), (2_401, 1_000), (61, 40_003)])
+def test_inputs_that_are_large_enough_to_prefetch(shape, dtype):
+    values = np.random.default_rng(0).integers(-3, 4, shape).astype(dtype)
+    x = put(values, dtype)
+    for program in (
+        lambda a: a * a[::-1] + a,
+        lambda a: (a * a).sum(0),
+        lambda a: (a * a).sum(1),
+        lambda a: a - a.max(1, keepdims=True),
+    ):
+        np.testing.assert_array_equal(get(program(x)), program(values))

@@ -1,5 +1,7 @@
 #include "cpu/copy.h"
 
+#include "cpu/pages.h"
+
 #include <algorithm>
 #include <atomic>
 #include <utility>
@@ -10,7 +12,6 @@
 #define HWY_TARGET_INCLUDE "cpu/copy.cpp"
 #include <hwy/foreach_target.h>
 //
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -174,14 +175,14 @@ void copy_run(char* target, const char* source, int64_t bytes, const char* later
   const auto partly = [&](int64_t at, int64_t count) HWY_ATTR {
     if (count > 0) hn::StoreN(hn::LoadN(d, from + at, count), d, to + at, count);
   };
-  hwy::Prefetch(later);
+  prefetch_to_l2(later);
   // Cache lines that get both kinds of store are slow, so short runs stream only if they are whole.
   const int64_t head = -reinterpret_cast<intptr_t>(to) & (kWidth - 1);
   past_cache = past_cache && (bytes >= 16 * kWidth || (head == 0 && bytes % kWidth == 0));
   int64_t at = past_cache ? head : 0;
   partly(0, at);
   for (; at + kWidth <= bytes; at += kWidth) {
-    hwy::Prefetch(later + at + kWidth - 1);
+    prefetch_to_l2(later + at + kWidth - 1);
     past_cache ? hn::Stream(hn::LoadU(d, from + at), d, to + at)
                : hn::StoreU(hn::LoadU(d, from + at), d, to + at);
   }

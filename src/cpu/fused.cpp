@@ -9,6 +9,7 @@
 #include "core/util.h"
 #include "cpu/kernels.h"
 #include "cpu/machine/builder.h"
+#include "cpu/prefetch.h"
 #include "cpu/threads.h"
 #include "cpu/tiling.h"
 #include "cpu/totals.h"
@@ -181,10 +182,14 @@ class Fused final : public CpuKernel {
     const TileShape of_elements =
         tiling_.across ? TileShape{inner_axis(), row_axis(), tiling_.length, tiling_.rows}
                        : TileShape{row_axis(), inner_axis(), tiling_.rows, tiling_.length, tiling_.packed};
+    const std::vector<Prefetch> prefetches = choose_prefetches(kernel_, tiling_, passes_.count);
     for (int now = 0; now <= 2 * passes_.count; ++now) {
       const bool rows = now % 2 == 0;
       const int pass = now / 2;
       SweepBuilder builder(kernel_, setup_, rows ? of_rows : of_elements, scratch_, named_);
+      for (const Prefetch& each : prefetches) {
+        if (!rows && each.pass == pass) builder.prefetch(each.place);
+      }
       for (int i = 0; i < size; ++i) {
         if (code[i].kind == Kind::Reduce && stage[i] == now + 1) add_fold(builder, i, pass);
         if ((!crosses[i] && code[i].kind != Kind::Reduce) || stage[i] > now) continue;

@@ -7,6 +7,9 @@ namespace wootz::cpu {
 
 inline constexpr int64_t kCacheLine = 64;
 
+/// Asking for L2 keeps about twice as many lines in flight as asking for L1. Any address will do.
+[[gnu::always_inline]] inline void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 /// Memory aligned to a cache line, on huge pages if it is large. Null if there is no room.
 void* allocate_pages(size_t bytes);
 void release_pages(void* pointer, size_t bytes);

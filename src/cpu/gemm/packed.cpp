@@ -25,7 +25,7 @@ constexpr int64_t kDenseStripBytes = 16 << 10;
 constexpr int64_t kMaskedBlocks = 64;
 
 void prefetch_bytes(const char* start, int64_t bytes) {
-  for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(start + at, 0, 2);
+  for (int64_t at = 0; at < bytes; at += kCacheLine) prefetch_to_l2(start + at);
 }
 
 class Packed final : public Method {

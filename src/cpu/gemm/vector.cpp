@@ -16,6 +16,34 @@ constexpr int64_t kLargestBlock = 128;
 // Room for the part of a vector that a kernel writes beyond the end.
 constexpr int64_t kOverrun = 16;
 
+// Each row is asked for this far ahead, in live bytes. Much further, and rows evict each other from L2.
+constexpr int64_t kBytesAhead = 4096;
+
+using Runs = SmallVector<Run, 128>;
+
+/// Points each run at the one that is read `distance` later, in its row or in one that follows.
+void look_ahead(Runs& runs, size_t distance, int64_t row_stride) {
+  int64_t row = runs.empty() ? 0 : static_cast<int64_t>(distance / runs.size());
+  size_t later = distance - row * runs.size();
+  for (Run& run : runs) {
+    run.ahead = row * row_stride + runs[later].begin - run.begin;
+    if (++later == runs.size()) later = 0, ++row;
+  }
+}
+
+void join(Runs& runs) {
+  size_t kept = 0;
+  for (const Run run : runs) {
+    Run& last = runs[kept - (kept > 0 ? 1 : 0)];
+    if (kept > 0 && last.end == run.begin && last.scale == run.scale && last.ahead == run.ahead) {
+      last.end = run.end;
+    } else {
+      runs[kept++] = run;
+    }
+  }
+  runs.resize(kept);
+}
+
 class Vectors final : public Method {
  public:
   Vectors(const MatmulKernel& kernel, bool matrix_is_a)
@@ -98,22 +126,20 @@ class Vectors final : public Method {
     const int64_t rows = dots_ ? outputs : depth;
     const int64_t length = dots_ ? depth : outputs;
     const int64_t row_stride = dots_ ? matrix_.line : matrix_.lane;
-    // Whole rows make streams that the hardware follows. Parts of rows need the next row asked for.
-    const int64_t ahead = block_ == 0 && length == row_stride ? 0 : row_stride;
-    const int64_t block = block_ > 0 ? block_ : std::max(rows, length);
-    for (int64_t row = 0; row < rows; row += block) {
-      SmallVector<Run, 64> runs;
+    const int64_t block = block_ > 0 ? block_ : kLargestBlock;
+    const int64_t band = block_ > 0 ? block_ : rows;
+    for (int64_t row = 0; row < rows; row += band) {
+      Runs runs;
       for (int64_t at = 0; at < length; at += block) {
         const double scale = dots_ ? scale_at(row, at) : scale_at(at, row);
-        if (scale == 0) continue;
-        if (runs.empty() || runs.back().end != at || runs.back().scale != scale)
-          runs.push_back({at, at, scale});
-        runs.back().end = std::min(at + block, length);
+        if (scale != 0) runs.push_back({at, std::min(at + block, length), scale});
       }
+      look_ahead(runs, ceil_div(kBytesAhead, block * item_), row_stride);
+      join(runs);
       (dots_ ? code_.dot
-             : code_.combine)({matrix + row * row_stride * item_, row_stride, std::min(block, rows - row),
+             : code_.combine)({matrix + row * row_stride * item_, row_stride, std::min(band, rows - row),
                                runs, vectors + (dots_ ? 0 : row * sum_item_), vector_pitch_, count,
-                               sums + (dots_ ? row * sum_item_ : 0), output_pitch_, ahead});
+                               sums + (dots_ ? row * sum_item_ : 0), output_pitch_});
     }
 
     char* const in_place = sink.in_place(piece);

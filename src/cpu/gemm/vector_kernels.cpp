@@ -4,9 +4,8 @@
 #define HWY_TARGET_INCLUDE "cpu/gemm/vector_kernels.cpp"
 #include <hwy/foreach_target.h>
 //
-#include <hwy/cache_control.h>
-
 #include "cpu/lanes-inl.h"
+#include "cpu/pages.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace wootz::cpu::HWY_NAMESPACE {
@@ -40,17 +39,17 @@ struct Dot {
     const T* matrix = reinterpret_cast<const T*>(work.matrix) + first * work.row_stride;
     const auto* vectors = reinterpret_cast<const Sum*>(work.vectors);
     const int64_t stride = apart * work.row_stride;
-    const int64_t ahead = work.ahead;
     hn::Vec<LaneTag<T>> sums[kRows * kVectors];
     HWY_UNROLL(16)
     for (int i = 0; i < kRows * kVectors; ++i) sums[i] = hn::Zero(d);
     for (const Run& run : work.runs) {
+      const int64_t ahead = run.ahead;
       const auto scale = hn::Set(d, static_cast<Sum>(run.scale));
       along_run<hn::MaxLanes(d)>(run, [&](int64_t at, auto count) HWY_ATTR {
         hn::Vec<LaneTag<T>> values[kRows];
         HWY_UNROLL(4)
         for (int row = 0; row < kRows; ++row) {
-          hwy::Prefetch(matrix + row * stride + at + ahead);
+          prefetch_to_l2(matrix + row * stride + at + ahead);
           values[row] = load_some(matrix + row * stride + at, count);
         }
         HWY_UNROLL(4)
@@ -77,10 +76,10 @@ struct Combine {
     constexpr LaneTag<T> d;
     const T* matrix = reinterpret_cast<const T*>(work.matrix) + first * work.row_stride;
     const int64_t stride = apart * work.row_stride;
-    const int64_t ahead = work.ahead;
     const int64_t pitch = work.sum_pitch;
     auto* all_sums = reinterpret_cast<Sum*>(work.sums);
     for (const Run& run : work.runs) {
+      const int64_t ahead = run.ahead;
       hn::Vec<LaneTag<T>> weights[kRows * kVectors];
       HWY_UNROLL(16)
       for (int i = 0; i < kRows * kVectors; ++i) {
@@ -92,7 +91,7 @@ struct Combine {
         hn::Vec<LaneTag<T>> values[kRows];
         HWY_UNROLL(4)
         for (int row = 0; row < kRows; ++row) {
-          hwy::Prefetch(matrix + row * stride + at + ahead);
+          prefetch_to_l2(matrix + row * stride + at + ahead);
           values[row] = load_some(matrix + row * stride + at, count);
         }
         HWY_UNROLL(4)

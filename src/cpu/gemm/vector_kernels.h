@@ -14,6 +14,8 @@ inline constexpr int64_t kMaxVectors = 4;
 struct Run {
   int64_t begin, end;
   double scale;
+  /// How many elements ahead of each load to prefetch.
+  int64_t ahead;
 };
 
 /// Rows of a matrix against a few vectors. Only the elements in `runs` are read.
@@ -28,8 +30,6 @@ struct VectorWork {
   int64_t vector_count;
   char* sums;
   int64_t sum_pitch;
-  /// How many elements ahead of each load to prefetch.
-  int64_t ahead;
 };
 
 struct VectorKernels {

@@ -92,6 +92,11 @@ void SweepBuilder::store(const Store& store, bool past_cache) {
                      past_cache});
 }
 
+void SweepBuilder::prefetch(const Place& place) {
+  // Like an output it needs no stand-in: asking for memory that is not there does no harm.
+  emit(machine_.prefetch(place.dtype, setup_.wide), "prefetch", add_port(place, true));
+}
+
 int SweepBuilder::add_port(const Place& place, bool output) {
   const int index = static_cast<int>(sweep_.ports_.size());
   const auto item = static_cast<int64_t>(size_of(place.dtype));

@@ -51,6 +51,9 @@ class SweepBuilder {
   /// Stores happen in the order of these calls, after everything else.
   void store(const Store& store, bool past_cache);
 
+  /// Prefetches come before everything else. The place's lanes must be adjacent.
+  void prefetch(const Place& place);
+
   Sweep build() &&;
 
  private:

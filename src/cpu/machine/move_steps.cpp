@@ -2,6 +2,7 @@
 
 #include "core/dtype.h"
 #include "cpu/machine/step.h"
+#include "cpu/pages.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/machine/move_steps.cpp"
@@ -60,6 +61,13 @@ HWY_INLINE void store(State& s) {
   if (s.valid % kStep != 0) hn::StoreN(shorten<T>(last), d, to + whole * kStep, s.valid % kStep);
 }
 
+template <class T, int kCount>
+HWY_INLINE void prefetch(State& s) {
+  const char* from = s.operand<char>();
+  constexpr int kBytes = kCount * kLanes<LaneOf<T>> * sizeof(T);
+  WOOTZ_EACH(i, (kBytes + kCacheLine - 1) / kCacheLine) prefetch_to_l2(from + i * kCacheLine);
+}
+
 HWY_INLINE void save(State& s) {
   float* to = s.operand<float>();
   WOOTZ_EACH(i, kRegisters) hn::Store(s.x[i], Tag<float>(), to + i * kLanes<float>);
@@ -92,6 +100,12 @@ constexpr int kWideCount = sizeof(T) == 8 ? kRegisters : kHalf;
 StepCode load_step(Dtype dtype, bool wide) {
   return with_stored_type(dtype, [&]<class T>(T) {
     return wide ? step_of<load<T, kWideCount<T>>>() : step_of<load<T, kRegisters>>();
+  });
+}
+
+StepCode prefetch_step(Dtype dtype, bool wide) {
+  return with_stored_type(dtype, [&]<class T>(T) {
+    return wide ? step_of<prefetch<T, kWideCount<T>>>() : step_of<prefetch<T, kRegisters>>();
   });
 }
 
@@ -249,6 +263,7 @@ Machine choose_machine() {
           .restore = load_step(uint32, false),
           .load = load_step,
           .store = store_step,
+          .prefetch = prefetch_step,
           .broadcast = broadcast_step,
           .convert = convert_step,
           .narrow = narrow_step,

@@ -56,6 +56,8 @@ struct Machine {
   /// store writes only the real elements.
   StepCode (*load)(Dtype dtype, bool wide);
   StepCode (*store)(Dtype dtype, bool wide, bool past_cache);
+  /// Asks for the elements that a load would read.
+  StepCode (*prefetch)(Dtype dtype, bool wide);
   /// Fills the registers with one element.
   StepCode (*broadcast)(Dtype dtype);
   /// Between lane types; null if the bits stay. With `to_odd`, float64 to float32 rounds so that a

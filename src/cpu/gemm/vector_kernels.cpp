@@ -31,6 +31,16 @@ HWY_INLINE auto load_some(const T* from, Count count) {
   }
 }
 
+template <int kRows, class T, class Count>
+HWY_INLINE void load_rows(hn::Vec<LaneTag<T>>* values, const T* first, int64_t stride, int64_t ahead,
+                          Count count) {
+  HWY_UNROLL(4)
+  for (int row = 0; row < kRows; ++row) {
+    prefetch_to_l2(first + row * stride + ahead);
+    values[row] = load_some(first + row * stride, count);
+  }
+}
+
 template <class T, int kVectors, int kRows>
 struct Dot {
   static HWY_INLINE void rows(const VectorWork& work, int64_t first, int64_t apart) {
@@ -47,11 +57,7 @@ struct Dot {
       const auto scale = hn::Set(d, static_cast<Sum>(run.scale));
       along_run<hn::MaxLanes(d)>(run, [&](int64_t at, auto count) HWY_ATTR {
         hn::Vec<LaneTag<T>> values[kRows];
-        HWY_UNROLL(4)
-        for (int row = 0; row < kRows; ++row) {
-          prefetch_to_l2(matrix + row * stride + at + ahead);
-          values[row] = load_some(matrix + row * stride + at, count);
-        }
+        load_rows<kRows>(values, matrix + at, stride, ahead, count);
         HWY_UNROLL(4)
         for (int v = 0; v < kVectors; ++v) {
           const auto x = hn::Mul(load_some(vectors + v * work.vector_pitch + at, count), scale);
@@ -89,11 +95,7 @@ struct Combine {
       }
       along_run<hn::MaxLanes(d)>(run, [&](int64_t at, auto count) HWY_ATTR {
         hn::Vec<LaneTag<T>> values[kRows];
-        HWY_UNROLL(4)
-        for (int row = 0; row < kRows; ++row) {
-          prefetch_to_l2(matrix + row * stride + at + ahead);
-          values[row] = load_some(matrix + row * stride + at, count);
-        }
+        load_rows<kRows>(values, matrix + at, stride, ahead, count);
         HWY_UNROLL(4)
         for (int v = 0; v < kVectors; ++v) {
           auto part = hn::Mul(values[0], weights[v * kRows]);

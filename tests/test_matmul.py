@@ -6,6 +6,7 @@ from support import FLOATS, assert_close, assert_equal, get, kinds, put, sample,
 
 # Vectors on either side, edges of tiles, several slabs of k, and a split k.
 SIZES = [(1, 1, 1), (1, 700, 300), (300, 700, 1), (3, 1000, 2500), (530, 40, 4), (2, 20_000, 3)]
+SIZES += [(2051, 2049, 1), (1, 2049, 2051), (8200, 514, 1)]
 SIZES += [(5, 3, 7), (33, 65, 31), (264, 1104, 296), (1100, 30, 70), (40, 9000, 24), (515, 77, 513)]
 
 

@@ -161,12 +161,16 @@ int gemv_rows(const Problem& problem) {
   return std::min(many ? 128 : 64, problem.kernel.masked() ? problem.kernel.block_size : 128);
 }
 
+int gemv_width(const Problem& problem) {
+  const Side& p = problem.p;
+  return static_cast<int>(std::gcd(p.width(problem.rank()), p.along_k() ? problem.kernel.k : p.rows));
+}
+
 Launch gemv_launch(const Problem& problem) {
   constexpr int kThreads = 256, kWarps = 8;
   const Side& p = problem.p;
   const int rows = gemv_rows(problem);
-  const int width =
-      static_cast<int>(std::gcd(p.width(problem.rank()), p.along_k() ? problem.kernel.k : p.rows));
+  const int width = gemv_width(problem);
   const int block = problem.kernel.masked() ? problem.kernel.block_size : 0;
   Side vectors = problem.q;
   if (vectors.rows == 1) vectors.row_stride = 0;
@@ -178,8 +182,11 @@ Launch gemv_launch(const Problem& problem) {
                                                      problem.q.rows, block, width, packed, rows / kWarps)
                                        : fmt::format("gemv::by_combining<Kernel, {}, {}, {}, {}>",
                                                      problem.q.rows, block, width, rows);
+  // Narrow loads need more warps to keep as many bytes in flight.
+  const bool narrow = is_half(problem.kernel.a.dtype) && width <= 2;
+  const int blocks_at_once = problem.q.rows > 1 ? 2 : p.along_k() ? (narrow ? 6 : 2) : (block > 0 ? 2 : 4);
   return finished(std::move(out), "gemv.cuh", "wootz_gemv", call, tiles * problem.kernel.batch_count(),
-                  kThreads, p.along_k() || block > 0 || problem.q.rows > 1 ? 2 : 4);
+                  kThreads, blocks_at_once);
 }
 
 std::vector<Launch> grouping_launches(const Problem& problem, int64_t tile_columns) {

@@ -41,14 +41,12 @@ class Chooser {
   Recipe choose() && {
     const bool library_can = !kernel_.masked() && recipe_.checks.empty();
     const bool ours_must = !library_can || forced_ != Forced::Nothing;
-    // Below this a matrix is too small for a block of the GEMV.
-    constexpr int64_t kSmallestMatrix = 1 << 12;
     if (kernel_.a.dtype == complex64) {
       by_library();
     } else if (should_group()) {
       by_groups();
     } else if (std::min(kernel_.m, kernel_.n) <= kMaxVectors && !kernel_.segments &&
-               (ours_must || std::max(kernel_.m, kernel_.n) * kernel_.k >= kSmallestMatrix)) {
+               (ours_must || our_gemv_is_faster())) {
       by_vectors();
     } else {
       const bool realigned = hopper_ && realign();
@@ -169,9 +167,22 @@ class Chooser {
     add(detached_epilogue(kernel_, partial, parts.product_dtype, splits));
   }
 
+  /// The GEMV's matrix is b.
+  bool gemv_swaps() const {
+    return kernel_.n > kMaxVectors || (kernel_.m <= kMaxVectors && kernel_.column_stride(kernel_.a) != 1);
+  }
+
+  bool our_gemv_is_faster() const {
+    // A tiny matrix cannot occupy a block. In a large one, loads of single elements cannot keep memory busy.
+    constexpr int64_t kTiny = 1 << 12, kLarge = 1 << 22;
+    const int64_t elements = std::max(kernel_.m, kernel_.n) * kernel_.k;
+    const bool starved = elements >= kLarge && std::min(kernel_.m, kernel_.n) == 1 && item_ < 8 &&
+                         gemv_width(Problem(kernel_, gemv_swaps())) == 1;
+    return elements >= kTiny && !starved;
+  }
+
   void by_vectors() {
-    const bool swapped =
-        kernel_.n > kMaxVectors || (kernel_.m <= kMaxVectors && kernel_.column_stride(kernel_.a) != 1);
+    const bool swapped = gemv_swaps();
     const Problem problem(kernel_, swapped);
     const int64_t blocks = kernel_.batch_count() * ceil_div(problem.p.rows, gemv_rows(problem));
     // Each block should have this much of the matrix to read, and one thread's sum should not be too long.

@@ -68,5 +68,7 @@ inline constexpr int64_t kTileRows = 128, kPortableColumns = 128, kHopperColumns
 
 /// How many of p's rows one block of the GEMV takes.
 int gemv_rows(const Problem& problem);
+/// The elements of the matrix that a thread of the GEMV loads at once.
+int gemv_width(const Problem& problem);
 
 }  // namespace wootz::cuda

@@ -204,6 +204,7 @@ def test_inputs_that_are_large_enough_to_prefetch(shape, dtype):
     x = put(values, dtype)
     for program in (
         lambda a: a * a[::-1] + a,
+        lambda a: a.T[:, ::-1] + a.reshape(a.T.shape),
         lambda a: (a * a).sum(0),
         lambda a: (a * a).sum(1),
         lambda a: a - a.max(1, keepdims=True),

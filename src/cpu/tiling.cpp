@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "core/util.h"
+#include "cpu/machine/builder.h"
 
 namespace wootz::cpu {
 namespace {
@@ -16,6 +17,8 @@ constexpr int64_t kDirectElements = 16384;
 constexpr int64_t kLongestKeptRow = 32768;
 // A transposed tile reads runs of this many elements.
 constexpr int64_t kTransposedRun = 256;
+// Unaligned rows can bypass the cache only in runs so long that their tile is in L2.
+constexpr int64_t kUnalignedRun = 1024;
 // A float32 lane adds up about this many values before they go to a double.
 constexpr int64_t kLongestRun = 128;
 // The cost, in additions, of a task that is worth handing to another thread.
@@ -54,6 +57,15 @@ size_t row_axis_of_reduction(const FusedKernel& kernel, int64_t width) {
   size_t best = kernel.outer_rank - 1;
   for (size_t axis = best; axis-- > 0;) best = rank(axis) < rank(best) ? axis : best;
   return best;
+}
+
+bool streams_unaligned_rows(const FusedKernel& kernel) {
+  return std::ranges::any_of(kernel.stores, [&](const Store& store) {
+    const Strides& strides = kernel.strides_of(store.access);
+    const auto item = static_cast<int64_t>(size_of(kernel.code[store.value].dtype));
+    return is_streamed(kernel, store) && strides.back() == 1 &&
+           strides[kernel.outer_rank - 1] * item % kCacheLine != 0;
+  });
 }
 
 int64_t work_per_element(const FusedKernel& kernel) {
@@ -110,8 +122,9 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
     tiling.length = length;
     tiling.rows = std::min(rows, std::max(kStagedElements / length / 16, int64_t{2}) * 16);
   } else if (transposed && one_pass) {
-    tiling.rows = std::min(rows, kTransposedRun);
-    tiling.length = std::min(length, rounds_that_fit(tiling.rows));
+    const bool long_runs = map && streams_unaligned_rows(kernel);
+    tiling.rows = std::min(rows, long_runs ? kTransposedRun / 2 : kTransposedRun);
+    tiling.length = std::min(length, long_runs ? kUnalignedRun : rounds_that_fit(tiling.rows));
   } else {
     const int64_t elements = staged ? kStagedElements : one_pass ? kDirectElements : 2 * kStagedElements;
     tiling.length = std::min(length, one_pass ? std::min(elements, kLongestRun * width) : kLongestKeptRow);

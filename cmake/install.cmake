@@ -5,12 +5,12 @@
 set(toolkit_libraries /usr/local/cuda/lib64)
 set_target_properties(wootz PROPERTIES
   BUILD_RPATH ${toolkit_libraries}
-  INSTALL_RPATH "$ORIGIN/wootz;$ORIGIN;$ORIGIN/../../nvidia/cu13/lib;${toolkit_libraries}")
+  INSTALL_RPATH "$ORIGIN/wootz;$ORIGIN;$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/cudnn/lib;${toolkit_libraries}")
 
 # The libraries that were fetched go along, each under the one name that the loader asks for.
 function(wootz_install_fetched folder)
   file(GLOB libraries "${WOOTZ_FETCHED}/lib/*.so.*")
-  list(FILTER libraries INCLUDE REGEX "/lib(hwy|fmt|xxhash)\\.so\\.[0-9]+$")
+  list(FILTER libraries INCLUDE REGEX "/lib(hwy|hwy_contrib|fmt|xxhash)\\.so\\.[0-9]+$")
   foreach(library IN LISTS libraries)
     cmake_path(GET library FILENAME name)
     file(REAL_PATH ${library} file)

@@ -24,17 +24,18 @@ target_include_directories(wootz
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   PRIVATE src)
 target_include_directories(wootz SYSTEM PRIVATE ${WOOTZ_XXHASH_INCLUDE} ${WOOTZ_CUDA_INCLUDE})
-target_link_libraries(wootz PRIVATE hwy::hwy fmt::fmt ${WOOTZ_XXHASH_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(wootz PRIVATE hwy::hwy hwy::hwy_contrib fmt::fmt ${WOOTZ_XXHASH_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 # A contracted multiply and add would make fused results differ from unfused ones.
 target_compile_options(wootz PRIVATE -ffp-contract=off -fno-semantic-interposition)
 target_link_options(wootz PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 
-# Highway builds AVX-512, AVX2 or NEON, and the baseline. The bfloat16 forms matter only to the
-# GEMM, and to the file that lists the targets. The machine keeps vectors in arrays, which SVE's
+# Highway builds AVX-512, AVX2 or NEON, and the baseline. The bfloat16 forms matter only to
+# microkernels, and to the file that lists the targets. The machine keeps vectors in arrays, which SVE's
 # cannot be.
 set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX10_2|HWY_ALL_SVE")
-set(bfloat16_sources src/cpu/gemm/microkernels.cpp src/cpu/backend.cpp)
 file(GLOB_RECURSE cpu_sources src/cpu/*.cpp)
+file(GLOB_RECURSE bfloat16_sources src/cpu/*microkernels.cpp)
+list(APPEND bfloat16_sources src/cpu/backend.cpp)
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_DEFINITIONS
   "HWY_DISABLED_TARGETS=(${unused_targets}|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_NEON_BF16)")
 set_source_files_properties(${bfloat16_sources} PROPERTIES COMPILE_DEFINITIONS

@@ -15,6 +15,16 @@ void bind_elementwise(nb::module_& module, nb::class_<array>& type);
 void bind_shapes(nb::module_& module, nb::class_<array>& type);
 void bind_reductions(nb::module_& module, nb::class_<array>& type);
 void bind_products(nb::module_& module);
+void bind_scans(nb::module_& module, nb::class_<array>& type);
+void bind_sorting(nb::module_& module);
+void bind_indexing(nb::module_& module, nb::class_<array>& type);
+void bind_norms(nb::module_& module, nb::class_<array>& type, nb::module_& fast);
+void bind_random(nb::module_& module);
+void bind_attention(nb::module_& fast);
+void bind_convolution(nb::module_& module);
+void bind_fft(nb::module_& module);
+void bind_quantized(nb::module_& module);
+void bind_transforms(nb::module_& module);
 
 /// Makes the module's function `name` a method of arrays as well.
 inline void also_method(nb::module_& module, nb::class_<array>& type, const char* name) {

@@ -9,7 +9,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "wootz/wootz.h"
+#include "wootz/eval.h"
+#include "wootz/memory.h"
+#include "wootz/operators.h"
+#include "wootz/sharing.h"
 
 namespace wootz::python {
 

@@ -14,4 +14,15 @@ NB_MODULE(core, module) {
   bind_shapes(module, type);
   bind_reductions(module, type);
   bind_products(module);
+  nb::module_ fast = module.def_submodule("fast", "The layers of a transformer, each as one op.");
+  bind_scans(module, type);
+  bind_sorting(module);
+  bind_indexing(module, type);
+  bind_norms(module, type, fast);
+  bind_random(module);
+  bind_attention(fast);
+  bind_convolution(module);
+  bind_fft(module);
+  bind_quantized(module);
+  bind_transforms(module);
 }

@@ -20,5 +20,16 @@ std::unique_ptr<CpuKernel> make_kernel(const FusedKernel& kernel, bool named);
 std::unique_ptr<CpuKernel> make_kernel(const ChainKernel& kernel, bool named);
 std::unique_ptr<CpuKernel> make_kernel(const MatmulKernel& kernel, bool named);
 std::unique_ptr<CpuKernel> make_kernel(const GatherKernel& kernel, bool named);
+std::unique_ptr<CpuKernel> make_kernel(const CallKernel& kernel, bool named);
+
+std::unique_ptr<CpuKernel> make_kernel(const family::Scan& family, const CallKernel& call);
+std::unique_ptr<CpuKernel> make_kernel(const family::Sort& family, const CallKernel& call);
+std::unique_ptr<CpuKernel> make_kernel(const family::Search& family, const CallKernel& call);
+std::unique_ptr<CpuKernel> make_kernel(const family::Scatter& family, const CallKernel& call);
+std::unique_ptr<CpuKernel> make_kernel(const family::Fourier& family, const CallKernel& call);
+std::unique_ptr<CpuKernel> make_kernel(const family::Convolution& family, const CallKernel& call);
+std::unique_ptr<CpuKernel> make_kernel(const family::Attention& family, const CallKernel& call);
+std::unique_ptr<CpuKernel> make_kernel(const family::Quantize& family, const CallKernel& call);
+std::unique_ptr<CpuKernel> make_kernel(const family::Hadamard& family, const CallKernel& call);
 
 }  // namespace wootz::cpu

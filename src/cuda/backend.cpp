@@ -8,7 +8,6 @@
 #include "core/error.h"
 #include "core/util.h"
 #include "cuda/compiler.h"
-#include "cuda/gemm/library_product.h"
 #include "cuda/gpu.h"
 #include "cuda/recipe.h"
 
@@ -50,12 +49,15 @@ std::vector<std::string> compile_launches(const std::vector<const Launch*>& laun
 class GpuKernel final : public Executable {
  public:
   GpuKernel(Recipe recipe, const Functions& functions) : recipe_(std::move(recipe)) {
-    if (recipe_.product) product_ = prepare_product(*recipe_.product);
+    for (const LibraryStep& step : recipe_.library_steps) {
+      library_steps_.push_back(step.prepare());
+      library_bytes_ = std::max(library_bytes_, library_steps_.back()->workspace_bytes());
+    }
     for (Launch& launch : recipe_.launches)
       functions_.push_back(functions.at(std::exchange(launch.source, {})));
   }
 
-  size_t workspace_bytes() const override { return recipe_.workspace_bytes; }
+  size_t workspace_bytes() const override { return recipe_.workspace_bytes + library_bytes_; }
 
   std::shared_ptr<const Fence> launch(const Arguments& arguments) const override {
     // The most that a kernel's parameters may take.
@@ -64,7 +66,9 @@ class GpuKernel final : public Executable {
     const std::shared_ptr<IndexCheck> verdict =
         recipe_.checks.empty() ? nullptr : gpu.new_check(recipe_.checks);
     for (size_t i = 0; i <= functions_.size(); ++i) {
-      if (product_ != nullptr && i == recipe_.product_position) product_->launch(arguments);
+      for (size_t step = 0; step < library_steps_.size(); ++step) {
+        if (recipe_.library_steps[step].position == i) library_steps_[step]->launch(arguments);
+      }
       if (i == functions_.size()) break;
       const Launch& each = recipe_.launches[i];
       alignas(128) char bytes[kParameterBytes];
@@ -91,7 +95,8 @@ class GpuKernel final : public Executable {
 
  private:
   Recipe recipe_;
-  std::unique_ptr<Executable> product_;
+  std::vector<std::unique_ptr<Executable>> library_steps_;
+  size_t library_bytes_ = 0;
   std::vector<CUfunction> functions_;
 };
 
@@ -149,7 +154,8 @@ class CudaBackend final : public Backend {
 
   std::string source(const Kernel& kernel) override {
     const Recipe recipe = recipes_for(std::array{&kernel}, Gpu::current().target)[0];
-    std::string text = recipe.product ? "// cuBLASLt makes the product.\n" : "";
+    std::string text;
+    for (const LibraryStep& step : recipe.library_steps) text += fmt::format("// Calls {}.\n", step.name);
     for (const Launch& launch : recipe.launches)
       text += fmt::format("// {} blocks of {} threads\n{}", launch.blocks, launch.threads, launch.source);
     return text;

@@ -1,36 +1,6 @@
 #include "cuda/libraries.h"
 
-#include <dlfcn.h>
-
-#include "core/error.h"
-
 namespace wootz::cuda {
-namespace {
-
-/// The library's run path has the folders of NVIDIA's wheels and of the toolkit.
-class Library {
- public:
-  Library(const char* file, std::string_view remedy)
-      : handle_(dlopen(file, RTLD_LAZY)), file_(file), remedy_(remedy) {
-    if (handle_ == nullptr) fail("the GPU needs {}, which was not found: {}", file, remedy);
-  }
-
-  void* find(const char* name) const {
-    void* symbol = dlsym(handle_, name);
-    if (symbol == nullptr) fail("the GPU needs a newer {}, with {}: {}", file_, name, remedy_);
-    return symbol;
-  }
-
- private:
-  void* handle_;
-  std::string_view file_, remedy_;
-};
-
-}  // namespace
-
-// The headers rename some functions to their current version, which the second macro picks up.
-#define WOOTZ_QUOTE(name) #name
-#define WOOTZ_FIND(name) reinterpret_cast<decltype(&::name)>(library.find(WOOTZ_QUOTE(name))),
 
 const Driver& driver() {
   static const Library library("libcuda.so.1", "install NVIDIA's driver, version 580 or later");

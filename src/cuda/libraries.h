@@ -1,13 +1,12 @@
 #pragma once
 
-// NVIDIA's libraries, loaded on first use so that one build runs with or without them. Each
-// accessor throws std::invalid_argument, naming the package to install, if its library is missing.
+// The driver, NVRTC and cuBLASLt. Each accessor loads its library on first use.
 
 #include <cublasLt.h>
 #include <cuda.h>
 #include <nvrtc.h>
 
-#include <string_view>
+#include "cuda/library.h"
 
 namespace wootz::cuda {
 
@@ -30,7 +29,6 @@ namespace wootz::cuda {
   F(cublasLtMatmulPreferenceSetAttribute) F(cublasLtMatmulAlgoGetHeuristic) F(cublasLtMatmul)
 // clang-format on
 
-#define WOOTZ_MEMBER(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
 struct Driver {
   WOOTZ_DRIVER_FUNCTIONS(WOOTZ_MEMBER)
 };
@@ -40,7 +38,6 @@ struct Nvrtc {
 struct Cublas {
   WOOTZ_CUBLAS_FUNCTIONS(WOOTZ_MEMBER)
 };
-#undef WOOTZ_MEMBER
 
 const Driver& driver();
 const Nvrtc& nvrtc();

@@ -69,20 +69,19 @@ struct Launch {
   int shared_bytes = 0;
 };
 
-/// A product for cuBLASLt, which writes it row-major to `out`.
-struct LibraryProduct {
-  MatmulKernel problem;
-  Access out;
-  /// The part of the workspace that the library may use.
-  int64_t scratch_offset, scratch_bytes;
+/// Work for one of NVIDIA's libraries.
+struct LibraryStep {
+  std::string_view name;
+  /// It runs after this many of the launches.
+  size_t position;
+  /// Needs the device. What it makes may ask for workspace: that starts after the recipe's own.
+  std::function<std::unique_ptr<Executable>()> prepare;
 };
 
 /// How one kernel description runs on a GPU. Making it needs no device.
 struct Recipe {
   std::vector<Launch> launches;
-  /// If there is one, it runs after that many of the launches.
-  std::optional<LibraryProduct> product;
-  size_t product_position = 0;
+  std::vector<LibraryStep> library_steps;
   int64_t workspace_bytes = 0;
   /// If its kernels check indices: the op that an error names.
   std::string_view checks;
@@ -101,6 +100,17 @@ Launch fused_launch(const FusedKernel& kernel, int64_t& workspace_bytes);
 Recipe make_recipe(const FusedKernel& kernel, const Target& target);
 Recipe make_recipe(const MatmulKernel& kernel, const Target& target);
 Recipe make_recipe(const GatherKernel& kernel, const Target& target);
+Recipe make_recipe(const CallKernel& kernel, const Target& target);
+
+Recipe make_recipe(const family::Scan& family, const CallKernel& call, const Target& target);
+Recipe make_recipe(const family::Sort& family, const CallKernel& call, const Target& target);
+Recipe make_recipe(const family::Search& family, const CallKernel& call, const Target& target);
+Recipe make_recipe(const family::Scatter& family, const CallKernel& call, const Target& target);
+Recipe make_recipe(const family::Fourier& family, const CallKernel& call, const Target& target);
+Recipe make_recipe(const family::Convolution& family, const CallKernel& call, const Target& target);
+Recipe make_recipe(const family::Attention& family, const CallKernel& call, const Target& target);
+Recipe make_recipe(const family::Quantize& family, const CallKernel& call, const Target& target);
+Recipe make_recipe(const family::Hadamard& family, const CallKernel& call, const Target& target);
 
 /// The device type that stores a dtype.
 std::string_view type_name(Dtype dtype);

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "core/layout.h"
+#include "kernel/call.h"
 #include "kernel/elementwise.h"
 
 namespace wootz::primitive {
@@ -55,12 +56,32 @@ struct Matmul {
   int block_size = 0;
 };
 
+/// One of the arrays that a call makes, row-major from `first_byte` of its buffer.
+struct Result {
+  Dtype dtype;
+  Shape shape;
+  int64_t first_byte = 0;
+};
+/// A run of a kernel family, which says what the inputs mean. With several results its value is
+/// their bytes, so that they are computed together whichever is asked for.
+struct Call {
+  std::shared_ptr<const Family> family;
+  /// Empty if there is one result, which is the node itself.
+  std::vector<Result> parts;
+};
+/// One of the parts of its input, a call.
+struct Part {
+  int index;
+  int64_t first_byte;
+};
+
 }  // namespace wootz::primitive
 
 namespace wootz {
 
-using Primitive = std::variant<primitive::Data, primitive::Constant, primitive::Iota, primitive::Elementwise,
-                               primitive::Reduce, primitive::View, primitive::Concatenate,
-                               primitive::SliceUpdate, primitive::Gather, primitive::Matmul>;
+using Primitive =
+    std::variant<primitive::Data, primitive::Constant, primitive::Iota, primitive::Elementwise,
+                 primitive::Reduce, primitive::View, primitive::Concatenate, primitive::SliceUpdate,
+                 primitive::Gather, primitive::Matmul, primitive::Call, primitive::Part>;
 
 }  // namespace wootz

@@ -10,11 +10,12 @@ namespace wootz {
 enum class Op : uint8_t {
 #define WOOTZ_OP(Name, name, arity, rule, cost, summary) Name,
 #include "wootz/elementwise.def"
-  Cast,     // any real dtype to any other
-  Where,    // bool, T, T to T
-  Real,     // complex64 to float32
-  Imag,     // complex64 to float32
-  Complex,  // float32, float32 to complex64
+  Cast,      // any real dtype to any other
+  Where,     // bool, T, T to T
+  Real,      // complex64 to float32
+  Imag,      // complex64 to float32
+  Complex,   // float32, float32 to complex64
+  Threefry,  // uint64 key and counter to uint64; the first word of each pair is the low half
 };
 
 enum class DtypeRule : uint8_t { Same, Float, Compare, Bits, Rounds, Special };
@@ -31,7 +32,7 @@ inline constexpr OpInfo kOps[] = {
 #include "wootz/elementwise.def"
     {"astype", 1, DtypeRule::Special, 1},  {"where", 3, DtypeRule::Special, 1},
     {"real", 1, DtypeRule::Special, 1},    {"imag", 1, DtypeRule::Special, 1},
-    {"complex", 2, DtypeRule::Special, 1},
+    {"complex", 2, DtypeRule::Special, 1}, {"threefry", 2, DtypeRule::Special, 80},
 };
 
 constexpr const OpInfo& info(Op op) { return kOps[static_cast<int>(op)]; }

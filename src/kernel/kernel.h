@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "kernel/call.h"
 #include "kernel/fused.h"
 
 namespace wootz {
@@ -72,7 +73,7 @@ struct ChainKernel {
 };
 
 /// What a back end is asked to run: plain data, in which buffers and scalars are argument numbers.
-using Kernel = std::variant<FusedKernel, ChainKernel, MatmulKernel, GatherKernel>;
+using Kernel = std::variant<FusedKernel, ChainKernel, MatmulKernel, GatherKernel, CallKernel>;
 
 /// The epilogue that only stores a product of `shape`, row-major.
 FusedKernel storing_epilogue(const Shape& shape, Dtype dtype, Access to);

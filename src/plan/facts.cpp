@@ -36,6 +36,9 @@ std::vector<Facts> gather_facts(const Snapshot& graph) {
       facts.work = node.as<Iota>() != nullptr ? 1 : 0;
       facts.source_bytes = 0;
       facts.private_work = true;
+    } else if (const auto* part = node.as<Part>()) {
+      facts.base = graph.inputs(index)[0];
+      facts.layout.offset = part->first_byte / static_cast<int64_t>(size_of(node.dtype));
     } else if (node.as<Reduce>() != nullptr) {
       facts.reduced_length = graph.node(graph.inputs(index)[0]).size / node.size;
     } else if (view != nullptr || elementwise != nullptr) {

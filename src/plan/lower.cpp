@@ -236,6 +236,24 @@ GatherKernel describe_gather(const Snapshot& graph, const Call& call, const std:
   return kernel;
 }
 
+CallKernel describe_call(const Snapshot& graph, const Call& call, const std::vector<Operand>& operands,
+                         int out) {
+  const Node& node = graph.node(call.node);
+  const auto& [family, parts] = *node.as<primitive::Call>();
+  CallKernel kernel{.family = family};
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Operand& each = operands[i];
+    kernel.inputs.push_back(
+        {each.buffer, each.dtype, graph.node(graph.inputs(call.node)[i]).shape, each.layout});
+  }
+  if (parts.empty()) kernel.outputs.push_back({out, node.dtype, node.shape, {row_major_strides(node.shape)}});
+  for (const auto& [dtype, shape, first_byte] : parts) {
+    kernel.outputs.push_back(
+        {out, dtype, shape, {row_major_strides(shape), first_byte / static_cast<int64_t>(size_of(dtype))}});
+  }
+  return kernel;
+}
+
 /// `reader` is the group that might be its epilogue; it is set to null if it is not.
 Lowered lower_call(const Snapshot& graph, const Call& call, const Group*& reader) {
   const Node& node = graph.node(call.node);
@@ -248,6 +266,10 @@ Lowered lower_call(const Snapshot& graph, const Call& call, const Group*& reader
 
   if (node.as<primitive::Gather>() != nullptr) {
     launch.kernel = describe_gather(graph, call, operands, own_output());
+    return out;
+  }
+  if (node.as<primitive::Call>() != nullptr) {
+    launch.kernel = describe_call(graph, call, operands, own_output());
     return out;
   }
   MatmulKernel kernel = describe_product(graph, call, operands);

@@ -12,6 +12,7 @@ namespace wootz::plan {
 namespace {
 
 using namespace primitive;
+using plan::Call;
 using Kind = Instruction::Kind;
 
 // Storing an element and loading it again takes about as long as this many additions.
@@ -70,6 +71,23 @@ bool is_matrix_in_place(const Shape& shape, const Strides& strides) {
   };
   return std::ranges::all_of(strides, [](int64_t s) { return s >= 0; }) &&
          (runs(column, row) || runs(row, column));
+}
+
+/// How a node with its own kernel family can read one of its inputs.
+struct Reading {
+  bool in_place = true;
+  /// In a copy, this many axes at the end are written out even if they are broadcast.
+  size_t whole_axes = 0;
+};
+
+Reading reading_of(const Node& reader, size_t input, const Shape& shape, const Strides& strides) {
+  if (reader.as<Matmul>() != nullptr && input < 2) return {is_matrix_in_place(shape, strides), 2};
+  const auto* call = reader.as<primitive::Call>();
+  switch (call != nullptr ? need_of(*call->family, input) : Need::AnyLayout) {
+    case Need::RowMajor: return {is_row_major(shape, strides), shape.size()};
+    case Need::AdjacentLastAxis: return {shape.empty() || shape.back() == 1 || strides.back() == 1, 1};
+    default: return {};
+  }
 }
 
 class Partitioner {
@@ -248,11 +266,11 @@ class Partitioner {
     } else if (node.as<Reduce>() != nullptr) {
       if (held) slot_for(index);
       place_reduction(index, requests);
+    } else if (node.as<Part>() != nullptr) {
+      place_part(index, requests);
     } else if (generated || node.as<View>() != nullptr || node.as<Elementwise>() != nullptr) {
       if (entry.wanted && alias && !cheaper_than_its_base(index)) {
-        const int slot = read_base(index, -1);
-        out_.slots[slot].survives = true;
-        out_.views.push_back({index, slot, facts_[index].layout});
+        give_view(index);
       } else if (entry.wanted || (held && !alias && !expands(index))) {
         slot_for(index);
       }
@@ -286,6 +304,21 @@ class Partitioner {
     const int base = facts_[index].base;
     needs_[base].level = std::max(needs_[base].level, level + 1);
     return slot_for(base);
+  }
+
+  /// Has the node become a view of its base's buffer.
+  void give_view(int index) {
+    const int slot = read_base(index, -1);
+    out_.slots[slot].survives = true;
+    out_.views.push_back({index, slot, facts_[index].layout});
+  }
+
+  void place_part(int index, const Requests& requests) {
+    if (graph_[index].wanted) give_view(index);
+    for (const Request each : requests) {
+      term(each).layout.offset += facts_[index].layout.offset;
+      load(each, read_base(index, group(each).level));
+    }
   }
 
   void place_leaf(int index, const Requests& requests) {
@@ -511,8 +544,7 @@ class Partitioner {
     } else {
       const bool is_product = node.as<Matmul>() != nullptr;
       Call call{index, level, slot, {}};
-      for (size_t i = 0; i < inputs.size(); ++i)
-        call.operands.push_back(operand(call, inputs[i], is_product && i < 2));
+      for (size_t i = 0; i < inputs.size(); ++i) call.operands.push_back(operand(call, i));
       out_.calls.push_back(std::move(call));
       // Whether the reader can be its epilogue is known only once that group is complete.
       if (is_product && fusion_ && only_read_by_terms && requests.size() == 1) {
@@ -543,14 +575,15 @@ class Partitioner {
   }
 
   /// Where a call finds an input: in place if it can, else in a copy without the broadcast axes.
-  Operand operand(const Call& call, int index, bool is_matrix) {
+  Operand operand(const Call& call, size_t input) {
+    const int index = graph_.inputs(call.node)[input];
     const Node& node = graph_.node(index);
     const Layout& layout = facts_[index].layout;
-    if (!cheaper_than_its_base(index) && (!is_matrix || is_matrix_in_place(node.shape, layout.strides))) {
+    const Reading reading = reading_of(graph_.node(call.node), input, node.shape, layout.strides);
+    if (reading.in_place && !cheaper_than_its_base(index))
       return {read_base(index, call.level), node.dtype, layout};
-    }
     Shape distinct = node.shape;
-    for (size_t axis = 0; axis + (is_matrix ? 2 : 0) < distinct.size(); ++axis) {
+    for (size_t axis = 0; axis + reading.whole_axes < distinct.size(); ++axis) {
       if (layout.strides[axis] == 0) distinct[axis] = 1;
     }
     const int slot = new_slot(element_count(distinct) * static_cast<int64_t>(size_of(node.dtype)));

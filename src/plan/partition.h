@@ -7,7 +7,7 @@
 
 namespace wootz::plan {
 
-/// A node with a kernel family of its own: a product or a gather.
+/// A node with a kernel family of its own: a product, a gather or a call.
 struct Call {
   int node;
   int level;

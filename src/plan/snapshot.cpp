@@ -92,7 +92,15 @@ void Snapshot::describe(int index) {
                           put_all(each.axes);
                           put(each.position);
                         },
-                        [&](Matmul each) { put(each.present, each.block_size); }},
+                        [&](Matmul each) { put(each.present, each.block_size); },
+                        [&](const primitive::Call& each) {
+                          append_key(*each.family, key_);
+                          for (const Result& part : each.parts) {
+                            put(part.dtype, part.shape.size());
+                            put_all(part.shape);
+                          }
+                        },
+                        [&](Part each) { put(each.first_byte); }},
              node.primitive);
 }
 

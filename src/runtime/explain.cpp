@@ -103,6 +103,18 @@ void summarize(const GatherKernel& kernel, KernelSummary& summary) {
   }
 }
 
+void summarize(const CallKernel& kernel, KernelSummary& summary) {
+  summary.kind = name_of(*kernel.family);
+  summary.extent = lengths(kernel.outputs[0].shape);
+  if (kernel.prologue) summarize_code(*kernel.prologue, summary);
+  summary.ops.push_back(summary.kind);
+  summary.bytes_written = 0;
+  for (const Tensor& each : std::span(kernel.inputs).subspan(kernel.prologue ? 1 : 0))
+    summary.bytes_read += bytes_of(each.shape, each.layout.strides, each.dtype);
+  for (const Tensor& each : kernel.outputs)
+    summary.bytes_written += bytes_of(each.shape, each.layout.strides, each.dtype);
+}
+
 std::string readable(int64_t bytes) {
   auto amount = static_cast<double>(bytes);
   for (const char* unit : {"B", "kB", "MB", "GB"}) {

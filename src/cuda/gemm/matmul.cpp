@@ -6,6 +6,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/util.h"
+#include "cuda/gemm/library_product.h"
 #include "cuda/gemm/problem.h"
 
 namespace wootz::cuda {
@@ -99,8 +100,9 @@ class Chooser {
     constexpr int64_t kScratchBytes = int64_t{32} << 20;
     const Access out =
         kernel_.stores_product() ? kernel_.epilogue.stores[0].access : reserve_result(kernel_.product_dtype);
-    recipe_.product = {kernel_, out, reserve(kScratchBytes), kScratchBytes};
-    recipe_.product_position = recipe_.launches.size();
+    const LibraryProduct product{kernel_, out, reserve(kScratchBytes), kScratchBytes};
+    recipe_.library_steps.push_back(
+        {"cuBLASLt", recipe_.launches.size(), [=] { return prepare_product(product); }});
     if (!kernel_.stores_product()) add(detached_epilogue(kernel_, out, kernel_.product_dtype, 1));
   }
 

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "kernel/fused.h"
+
+namespace wootz {
+
+namespace family {
+struct Scan;
+struct Sort;
+struct Search;
+struct Scatter;
+struct Fourier;
+struct Convolution;
+struct Attention;
+struct Quantize;
+struct Hadamard;
+}  // namespace family
+
+/// Which kernel family a call belongs to, and its parameters: see `kernel/families.h`.
+struct Family;
+
+/// The layouts in which a family reads an input in place. Any other is copied to row-major first,
+/// without repeating its broadcast axes unless the need is `RowMajor`.
+enum class Need : uint8_t { AnyLayout, AdjacentLastAxis, RowMajor };
+
+std::string_view name_of(const Family& family);
+Need need_of(const Family& family, size_t input);
+/// Appends words that are equal for two calls only if their families and parameters are.
+void append_key(const Family& family, std::vector<int64_t>& key);
+
+/// An array that a call reads or writes in place.
+struct Tensor {
+  int buffer;
+  Dtype dtype;
+  Shape shape;
+  Layout layout;
+};
+
+/// One run of a kernel family that takes whole arrays: a sort, a convolution, and so on.
+struct CallKernel {
+  std::shared_ptr<const Family> family;
+  std::vector<Tensor> inputs;
+  /// Each is row-major, and starts on an aligned address.
+  std::vector<Tensor> outputs;
+  /// For a family that fuses: the map that computes the first input, whose shape it has. Its one
+  /// store names the value, and is not made.
+  std::optional<FusedKernel> prologue;
+};
+
+}  // namespace wootz

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "kernel/call.h"
+
+namespace wootz::family {
+
+struct Attention {
+  std::string_view name() const { return "attention"; }
+  Need need(size_t /*input*/) const { return Need::RowMajor; }
+  Shape key() const { return {}; }
+};
+
+}  // namespace wootz::family

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "kernel/call.h"
+
+namespace wootz::family {
+
+struct Convolution {
+  std::string_view name() const { return "convolution"; }
+  Need need(size_t /*input*/) const { return Need::RowMajor; }
+  Shape key() const { return {}; }
+};
+
+}  // namespace wootz::family

@@ -8,123 +8,14 @@
 
 #pragma once
 
+#include "hopper.cuh"
 #include "tiles.cuh"
-
-struct alignas(64) TensorMap {
-  u64 opaque[16];
-};
 
 namespace hopper {
 
 constexpr int kTileColumns = 256;
 constexpr int kWarpgroups = 2;
 constexpr int kRingBytes = 192 << 10;
-
-__forceinline__ u32 address_in(int block, const void* own) {
-  u32 address;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(own)), "r"(block));
-  return address;
-}
-
-/// True in one lane of the warp, in a way that lets the compiler keep that lane's work uniform.
-__forceinline__ bool elected() {
-  u32 chosen;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
-  return chosen;
-}
-
-struct Barrier {
-  __forceinline__ void init(int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals));
-  }
-  __forceinline__ void arrive() {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
-  }
-  /// At this barrier's twin in another block of the cluster.
-  __forceinline__ void arrive_in(int block) {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, this)) : "memory");
-  }
-  __forceinline__ void arrive_expecting(u32 bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
-                 "r"(bytes)
-                 : "memory");
-  }
-  __forceinline__ void wait(u32 parity) {
-    asm volatile(
-        "{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra "
-        "AGAIN; }" ::"r"(shared_address(this)),
-        "r"(parity)
-        : "memory");
-  }
-  u64 state;
-};
-
-/// How the boxes of one operand lie in a stage: one after the other, each as it lies in memory,
-/// swizzled over the length of its lines.
-template <int kUnit, int kDepth, bool kAlongK>
-struct Boxes {
-  static constexpr u32 kBytes = kUnit * kDepth * 2;
-  static constexpr u32 kLineBytes = (kAlongK ? kDepth : kUnit) * 2;
-
-  /// Into `kCopies` blocks of the cluster. What lies outside the tensor is filled with zeros.
-  /// With `kWhole`, the map's box is all of the operand's boxes, as its third axis if rows are adjacent.
-  template <int kCopies, bool kWhole>
-  static __forceinline__ void load(u32 to, const TensorMap* map, int row, int k, int matrix, Barrier& done) {
-    const int x = kAlongK  ? k
-                  : kWhole ? 0
-                           : row,
-              y = kAlongK ? row : k, z = kWhole && !kAlongK ? row / kUnit : 0;
-    if constexpr (kCopies == 1) {
-      asm volatile(
-          "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, "
-          "%4, %5}], [%6];" ::"r"(to),
-          "l"(map), "r"(x), "r"(y), "r"(z), "r"(matrix), "r"(shared_address(&done))
-          : "memory");
-    } else {
-      asm volatile(
-          "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-          "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(to),
-          "l"(map), "r"(x), "r"(y), "r"(z), "r"(matrix), "r"(shared_address(&done)),
-          "h"(u16((1 << kCopies) - 1))
-          : "memory");
-    }
-  }
-
-  /// For 16 values of k from `16 * slice` on.
-  static __forceinline__ u64 descriptor(u32 address, int slice) {
-    constexpr u64 kSwizzle = kLineBytes == 128 ? 1 : 2;
-    address += slice * (kAlongK ? 32 : 16 * kLineBytes);
-    // An address has its block's rank in the cluster in its high bits.
-    return (address & 0x3FFFF) >> 4 | u64(kAlongK ? 1 : kBytes >> 4) << 16 | u64(8 * kLineBytes >> 4) << 32 |
-           kSwizzle << 62;
-  }
-};
-
-// clang-format off
-#define WOOTZ_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define WOOTZ_16(i) WOOTZ_4(i), WOOTZ_4(i + 4), WOOTZ_4(i + 8), WOOTZ_4(i + 12)
-#define WOOTZ_64(i) WOOTZ_16(i), WOOTZ_16(i + 16), WOOTZ_16(i + 32), WOOTZ_16(i + 48)
-#define WOOTZ_WGMMA(type) \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32." type "." type " {" \
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, " \
-      "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, " \
-      "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, " \
-      "%59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, " \
-      "%78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, " \
-      "%97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, " \
-      "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127 " \
-      "}, %128, %129, 1, 1, 1, %130, %131;" \
-      : WOOTZ_64(0), WOOTZ_64(64) : "l"(p), "l"(q), "n"(int(!Kernel::kPAlongK)), "n"(int(!Kernel::kQAlongK)))
-// clang-format on
-
-template <class Kernel>
-__forceinline__ void multiply(f32 (&d)[128], u64 p, u64 q) {
-  if constexpr (same<typename Kernel::Element, f16>) {
-    WOOTZ_WGMMA("f16");
-  } else {
-    WOOTZ_WGMMA("bf16");
-  }
-}
 
 /// Each TMA instruction holds up its warp, so with `kWholeQ` one loads all of q's boxes.
 template <class Kernel, int kPUnit, int kQUnit, int kDepth, int kCluster, bool kWholeQ>
@@ -176,7 +67,7 @@ struct Gemm {
       shared.stages[threadIdx.x].full.init(1);
       shared.stages[threadIdx.x].empty.init(4 * kWarpgroups * kCluster);
     }
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    publish_barriers();
     meet_cluster();
     const int group = __shfl_sync(kWholeWarp, threadIdx.x / 128, 0);
     group == kWarpgroups ? produce(kernel, shared) : consume(kernel, shared, group);
@@ -223,7 +114,7 @@ struct Gemm {
 #pragma unroll
       for (int i = 0; i < (of_p ? P::kBytes : Q::kBytes) / 16; i += 32) words[i + threadIdx.x % 32] = {};
     }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    publish_shared_writes();
     __syncwarp();
   }
 
@@ -329,14 +220,16 @@ struct Gemm {
         if (message >= kEndOfTile) break;
         if (message >> group & 1) {
           const u32 boxes = shared_address(shared.ring) + at.stage * kStageBytes;
-          asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+          begin_products();
 #pragma unroll
           for (int slice = 0; slice < kDepth / 16; ++slice) {
-            multiply<Kernel>(sums, P::descriptor(boxes + group * kGroupBoxes * P::kBytes, slice),
-                             Q::descriptor(boxes + kPBoxes * P::kBytes, slice));
+            multiply<typename Kernel::Element, Kernel::kPAlongK, Kernel::kQAlongK>(
+                sums, P::descriptor(boxes + group * kGroupBoxes * P::kBytes, slice),
+                Q::descriptor(boxes + kPBoxes * P::kBytes, slice));
           }
           // The other warpgroup keeps the tensor cores busy meanwhile, and the stage is free sooner.
-          asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+          commit_products();
+          await_products<0>();
         }
         release(stage);
       }
@@ -349,7 +242,7 @@ struct Gemm {
       const Index column = stage.starts[kPBoxes + lane % 8 * 32 / kQUnit] + lane * 32 % kQUnit;
       release(stage);
       const Square<Kernel, 64> square{shared.squares[group]};
-      const auto meet = [&] { asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory"); };
+      const auto meet = [&] { meet_threads<128>(group + 1); };
 #pragma unroll 1
       for (int quarter = 0; quarter < 4 && first_row < kernel.rows; ++quarter) {
         meet();

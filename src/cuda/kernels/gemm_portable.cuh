@@ -57,8 +57,7 @@ struct Loader {
       T* to = panel.at(row(chunk), k(chunk));
       const T* from = sources[chunk] + (kAlongK ? first_k : first_k * pitch);
       if (kAligned && whole && rows[chunk] >= (kAlongK ? 1 : kChunk)) {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
-                     : "memory");
+        copy_async(to, from);
         continue;
       }
       Pack<T, kChunk> values;
@@ -86,17 +85,8 @@ struct TensorCell {
     const int lane = threadIdx.x % 32;
     row += lane & 8;
     k += lane / 16 * 8;
-    if constexpr (Panel::along_k) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-                   : "r"(shared_address(panel.at(row + lane % 8, k)))
-                   : "memory");
-    } else {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-                   : "r"(shared_address(panel.at(row, k + lane % 8)))
-                   : "memory");
-    }
+    load_matrices<!Panel::along_k>(
+        r, Panel::along_k ? panel.at(row + lane % 8, k) : panel.at(row, k + lane % 8));
   }
 
   /// For `kCount` cells, one below the other.
@@ -112,16 +102,7 @@ struct TensorCell {
         if (i % 4 == 0) fetch(x, p, row + 4 * i, k);
         f32* d = cells[i / 8].sums + i % 8 * 4;
         const u32* y = b[i / 2 % 2] + i % 2;
-#define WOOTZ_MMA(type)                                                      \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
-      : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[2]))
-        if constexpr (same<T, f16>) {
-          WOOTZ_MMA("f16");
-        } else {
-          WOOTZ_MMA("bf16");
-        }
+        mma<T>(d, x, y[0], y[2]);
       }
     }
   }
@@ -234,7 +215,7 @@ __forceinline__ void gemm(const Kernel& kernel) {
     u32 boxes;
   } queue[kStages] = {};
   for (int turn = 0;; ++turn) {
-    asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 2) : "memory");
+    await_copies<kStages - 2>();
     __syncthreads();
 #pragma unroll
     for (int i = 0; i + 1 < kStages; ++i) queue[i] = queue[i + 1];
@@ -249,7 +230,7 @@ __forceinline__ void gemm(const Kernel& kernel) {
     } else {
       later.boxes = 0;
     }
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    commit_copies();
 
     Stage& stage = stages[(turn + 1) % kStages];
 #pragma unroll

@@ -4,10 +4,9 @@
 #pragma once
 
 #include "product.cuh"
+#include "tensor_cores.cuh"
 
 constexpr int kTileRows = 128;
-
-__forceinline__ u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
 /// A tile's rows of p and of q are cut into boxes, none of which straddles a block of a mask. The
 /// boxes of p come first. A whole warp holds a `Work`, and lane i looks after box i.

@@ -60,3 +60,13 @@ namespace wootz::cuda {
   fail("no GPU kernel for Hadamard");
 }
 }  // namespace wootz::cuda
+namespace wootz::cpu {
+[[gnu::weak]] std::unique_ptr<CpuKernel> make_kernel(const family::Nonzero&, const CallKernel&) {
+  fail("no kernel");
+}
+}  // namespace wootz::cpu
+namespace wootz::cuda {
+[[gnu::weak]] Recipe make_recipe(const family::Nonzero&, const CallKernel&, const Target&) {
+  fail("no kernel");
+}
+}  // namespace wootz::cuda

@@ -26,6 +26,7 @@ std::unique_ptr<CpuKernel> make_kernel(const family::Scan& family, const CallKer
 std::unique_ptr<CpuKernel> make_kernel(const family::Sort& family, const CallKernel& call);
 std::unique_ptr<CpuKernel> make_kernel(const family::Search& family, const CallKernel& call);
 std::unique_ptr<CpuKernel> make_kernel(const family::Scatter& family, const CallKernel& call);
+std::unique_ptr<CpuKernel> make_kernel(const family::Nonzero& family, const CallKernel& call);
 std::unique_ptr<CpuKernel> make_kernel(const family::Fourier& family, const CallKernel& call);
 std::unique_ptr<CpuKernel> make_kernel(const family::Convolution& family, const CallKernel& call);
 std::unique_ptr<CpuKernel> make_kernel(const family::Attention& family, const CallKernel& call);

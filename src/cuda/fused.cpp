@@ -335,7 +335,7 @@ Launch write_transpose(const FusedKernel& kernel) {
 
 }  // namespace
 
-Launch fused_launch(const FusedKernel& kernel, int64_t& workspace_bytes) {
+Launch fused_launch(const FusedKernel& kernel, int64_t& workspace_bytes, bool /*clusters*/) {
   FusedKernel arranged = kernel;
   return arrange_transpose(arranged) ? write_transpose(arranged)
                                      : RowWriter(std::move(arranged), workspace_bytes).write();

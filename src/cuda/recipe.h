@@ -94,8 +94,9 @@ inline char* buffer_of(const Arguments& arguments, int buffer) {
   return buffer == kWorkspaceBuffer ? arguments.workspace : arguments.buffers[buffer];
 }
 
-/// Any workspace that it needs goes after `workspace_bytes`, which it raises.
-Launch fused_launch(const FusedKernel& kernel, int64_t& workspace_bytes);
+/// Any workspace that it needs goes after `workspace_bytes`, which it raises. With
+/// `clusters`, blocks may share their shared memory.
+Launch fused_launch(const FusedKernel& kernel, int64_t& workspace_bytes, bool clusters = false);
 
 Recipe make_recipe(const FusedKernel& kernel, const Target& target);
 Recipe make_recipe(const MatmulKernel& kernel, const Target& target);
@@ -106,6 +107,7 @@ Recipe make_recipe(const family::Scan& family, const CallKernel& call, const Tar
 Recipe make_recipe(const family::Sort& family, const CallKernel& call, const Target& target);
 Recipe make_recipe(const family::Search& family, const CallKernel& call, const Target& target);
 Recipe make_recipe(const family::Scatter& family, const CallKernel& call, const Target& target);
+Recipe make_recipe(const family::Nonzero& family, const CallKernel& call, const Target& target);
 Recipe make_recipe(const family::Fourier& family, const CallKernel& call, const Target& target);
 Recipe make_recipe(const family::Convolution& family, const CallKernel& call, const Target& target);
 Recipe make_recipe(const family::Attention& family, const CallKernel& call, const Target& target);

@@ -14,6 +14,7 @@ struct Scan;
 struct Sort;
 struct Search;
 struct Scatter;
+struct Nonzero;
 struct Fourier;
 struct Convolution;
 struct Attention;
@@ -24,9 +25,15 @@ struct Hadamard;
 /// Which kernel family a call belongs to, and its parameters: see `kernel/families.h`.
 struct Family;
 
-/// The layouts in which a family reads an input in place. Any other is copied to row-major first,
-/// without repeating its broadcast axes unless the need is `RowMajor`.
-enum class Need : uint8_t { AnyLayout, AdjacentLastAxis, RowMajor };
+/// How a family takes an input. One that is in no layout that it reads in place is first copied to
+/// row-major, without repeating its broadcast axes unless the need is `RowMajor`.
+enum class Need : uint8_t {
+  AnyLayout,
+  AdjacentLastAxis,
+  RowMajor,
+  Prologue,        // the first input is computed by the call's prologue
+  CopiedToOutput,  // the first input is in the output already, where the kernel changes it
+};
 
 std::string_view name_of(const Family& family);
 Need need_of(const Family& family, size_t input);
@@ -44,11 +51,12 @@ struct Tensor {
 /// One run of a kernel family that takes whole arrays: a sort, a convolution, and so on.
 struct CallKernel {
   std::shared_ptr<const Family> family;
+  /// One that is not read in place has no buffer.
   std::vector<Tensor> inputs;
   /// Each is row-major, and starts on an aligned address.
   std::vector<Tensor> outputs;
-  /// For a family that fuses: the map that computes the first input, whose shape it has. Its one
-  /// store names the value, and is not made.
+  /// The map that computes the first input, whose shape it has. Its one store names the value, and
+  /// has no buffer.
   std::optional<FusedKernel> prologue;
 };
 

@@ -14,12 +14,12 @@ namespace wootz {
 
 /// Each family is a struct of parameters, with:
 /// - `name()`, for people to read;
-/// - `need(input)`, the layouts in which it reads that input;
+/// - `need(input)`, how it takes that input;
 /// - `key()`, its parameters as words.
 ///
 /// A back end implements one function for each: `cpu::make_kernel` and `cuda::make_recipe`.
 struct Family {
-  std::variant<family::Scan, family::Sort, family::Search, family::Scatter, family::Fourier,
+  std::variant<family::Scan, family::Sort, family::Search, family::Scatter, family::Nonzero, family::Fourier,
                family::Convolution, family::Attention, family::Quantize, family::Hadamard>
       parameters;
 };

@@ -23,6 +23,15 @@ int index_in(std::vector<T>& values, const T& value, size_t from = 0) {
   return static_cast<int>(values.size()) - 1;
 }
 
+Lowered lower_group(const Group& group);
+/// The group as a map over `shape` with row-major stores, if it can be one; its buffers and scalars
+/// then join those of `launch`. Terms that wait for the product in `product_slot` become that product.
+std::optional<FusedKernel> map_over(const Group& group, const Shape& shape, Launch& launch,
+                                    int product_slot = -1);
+/// For a gather or a kernel family. `source` is the group that might be its prologue; it is set to
+/// null if it is not.
+Lowered lower_call(const Snapshot& graph, const Call& call, const Group*& source);
+
 /// Turns groups and calls into kernel descriptions, joining products with their epilogues.
 std::vector<Lowered> lower(const Snapshot& graph, const Partition& parts);
 

@@ -73,6 +73,11 @@ bool is_matrix_in_place(const Shape& shape, const Strides& strides) {
          (runs(column, row) || runs(row, column));
 }
 
+Need need_of(const Node& reader, size_t input) {
+  const auto* call = reader.as<primitive::Call>();
+  return call != nullptr ? wootz::need_of(*call->family, input) : Need::AnyLayout;
+}
+
 /// How a node with its own kernel family can read one of its inputs.
 struct Reading {
   bool in_place = true;
@@ -82,8 +87,7 @@ struct Reading {
 
 Reading reading_of(const Node& reader, size_t input, const Shape& shape, const Strides& strides) {
   if (reader.as<Matmul>() != nullptr && input < 2) return {is_matrix_in_place(shape, strides), 2};
-  const auto* call = reader.as<primitive::Call>();
-  switch (call != nullptr ? need_of(*call->family, input) : Need::AnyLayout) {
+  switch (need_of(reader, input)) {
     case Need::RowMajor: return {is_row_major(shape, strides), shape.size()};
     case Need::AdjacentLastAxis: return {shape.empty() || shape.back() == 1 || strides.back() == 1, 1};
     default: return {};
@@ -540,7 +544,7 @@ class Partitioner {
         region.offset += graph_.node(input).shape[concatenate->axis] * region.strides[concatenate->axis];
       }
     } else if (const auto* update = node.as<SliceUpdate>()) {
-      place_update(index, level, inputs[0], inputs[1], update->region);
+      place_update(index, level, inputs[1], update->region);
     } else {
       const bool is_product = node.as<Matmul>() != nullptr;
       Call call{index, level, slot, {}};
@@ -553,33 +557,58 @@ class Partitioner {
     }
   }
 
-  void place_update(int index, int level, int base, int update, const Layout& region) {
-    const int slot = needs_[index].slot;
-    const Request copy = start_group(index, level + 1, base, slot);
+  /// Has the base of an update copied to the update's slot, or the base's own buffer taken over.
+  void copy_base(int index, int level) {
+    const int base = graph_.inputs(index)[0];
+    const Request copy = start_group(index, level + 1, base, needs_[index].slot);
     group(copy).plain_copy = true;
     needs_[base].requests.push_back(copy);
+  }
 
-    const Request write = start_group(index, level, update, slot, region);
-    // An update that may be computed from the base is set aside first, or the base could not be
-    // overwritten in place.
-    if (graph_[base].uses > 1 && graph_.node(update).size * 4 <= graph_.node(base).size &&
-        graph_[update].input_count > 0) {
-      const int aside = new_slot(graph_.node(update).bytes());
+  /// What may be computed from the base of an update is set aside first, or the base could not be
+  /// overwritten in place. Returns its slot, or -1 if there is no need.
+  int set_aside(int index, int level, int input) {
+    const int base = graph_.inputs(index)[0];
+    if (graph_[base].uses == 1 || graph_.node(input).size * 4 > graph_.node(base).size ||
+        graph_[input].input_count == 0) {
+      return -1;
+    }
+    const int aside = new_slot(graph_.node(input).bytes());
+    const Request first = start_group(index, level + 2, input, aside);
+    group(first).sequence = graph_.node(input).sequence;
+    needs_[input].requests.push_back(first);
+    return aside;
+  }
+
+  void place_update(int index, int level, int update, const Layout& region) {
+    copy_base(index, level);
+    const Request write = start_group(index, level, update, needs_[index].slot, region);
+    if (const int aside = set_aside(index, level, update); aside >= 0) {
       load(write, aside);
-      const Request first = start_group(index, level + 2, update, aside);
-      group(first).sequence = graph_.node(update).sequence;
-      needs_[update].requests.push_back(first);
     } else {
       needs_[update].requests.push_back(write);
     }
   }
 
   /// Where a call finds an input: in place if it can, else in a copy without the broadcast axes.
-  Operand operand(const Call& call, size_t input) {
+  Operand operand(Call& call, size_t input) {
     const int index = graph_.inputs(call.node)[input];
     const Node& node = graph_.node(index);
     const Layout& layout = facts_[index].layout;
-    const Reading reading = reading_of(graph_.node(call.node), input, node.shape, layout.strides);
+    const Node& reader = graph_.node(call.node);
+    if (need_of(reader, 0) == Need::CopiedToOutput) {
+      if (input == 0) copy_base(call.node, call.level);
+      const int aside = input == 0 ? -1 : set_aside(call.node, call.level, index);
+      if (input == 0 || aside >= 0) return {aside, node.dtype, {row_major_strides(node.shape)}};
+    }
+    if (need_of(reader, input) == Need::Prologue && fusion_ && facts_[index].private_work &&
+        graph_[index].uses == 1 && !graph_[index].held) {
+      const int slot = new_slot(node.bytes());
+      needs_[index].requests.push_back(start_group(call.node, call.level + 1, index, slot));
+      call.source_group = needs_[index].requests.back().group;
+      return {slot, node.dtype, {row_major_strides(node.shape)}};
+    }
+    const Reading reading = reading_of(reader, input, node.shape, layout.strides);
     if (reading.in_place && !cheaper_than_its_base(index))
       return {read_base(index, call.level), node.dtype, layout};
     Shape distinct = node.shape;

@@ -12,8 +12,10 @@ struct Call {
   int node;
   int level;
   int slot;
-  /// One for each input of the node; `Operand::buffer` is a slot.
+  /// One for each input of the node; `Operand::buffer` is a slot, or -1 if it is in the output.
   std::vector<Operand> operands;
+  /// The group that fills the first operand's slot, if the call could do that work itself.
+  int source_group = -1;
 };
 
 struct Slot {

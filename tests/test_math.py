@@ -146,3 +146,10 @@ def test_rounding_to_half_types_is_exact(source, dtype):
 if __name__ == "__main__":
     for each in FUNCTIONS | BINARY:
         print(f"{each:8} {measure(each, 'float32'):.2f} {measure(each, 'float64'):.2f}")
+
+
+@pytest.mark.each_target
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_crests_of_waves_are_exact(dtype):
+    assert mx.cos(put([0, np.pi, 2 * np.pi], dtype)).tolist() == [1, -1, 1]
+    assert mx.sin(put([np.pi / 2, -np.pi / 2], dtype)).tolist() == [1, -1]

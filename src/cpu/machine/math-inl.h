@@ -226,7 +226,11 @@ struct Math {
                              2.755731921202469e-06, -2.505210694988084e-08, 1.605894338957454e-10,
                              -7.643082809507209e-13, 2.722092516473085e-15);
     const V odd_turn = hn::BitCast(d, hn::ShiftLeft<8 * sizeof(T) - 1>(hn::BitCast(di, shifted)));
-    V result = hn::Xor(hn::MulAdd(hn::Mul(z, tail), r, r), odd_turn);
+    // This near a crest the result rounds to 1, which the polynomial may just miss.
+    const auto crest =
+        hn::Lt(hn::AbsDiff(hn::Abs(r), k(std::numbers::pi / 2)), k(kSingle ? 0x1p-12 : 0x1p-27));
+    V result = hn::Xor(hn::IfThenElse(crest, hn::CopySignToAbs(k(1), r), hn::MulAdd(hn::Mul(z, tail), r, r)),
+                       odd_turn);
     if (!kCosine) result = hn::IfThenElse(hn::Eq(x, k(0)), x, result);
     return redo_lanes(hn::Gt(hn::Abs(x), k(kReach)), result, x, x,
                       [](T a, T) { return kCosine ? std::cos(a) : std::sin(a); });

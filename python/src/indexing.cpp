@@ -1,153 +1,101 @@
-// Subscripts: integers, slices, None and the ellipsis, and arrays of integers.
+// The functions that read and write at positions, and `array.at`.
 
-#include <fmt/format.h>
+#include "wootz/indexing.h"
+
+#include <nanobind/stl/variant.h>
 
 #include "bindings.h"
+#include "subscript.h"
 
 namespace wootz::python {
 namespace {
 
-/// A subscript as one slice of every axis, then a reshape, then a gather.
-class Subscript {
- public:
-  Subscript(const array& a, nb::handle key) : source_(a.shape()) {
-    const nb::tuple items = PyTuple_Check(key.ptr()) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
-    int64_t named = 0;
-    int ellipses = 0;
-    for (const nb::handle item : items) {
-      ellipses += item.is(nb::ellipsis()) ? 1 : 0;
-      named += item.is(nb::ellipsis()) || item.is_none() ? 0 : 1;
-    }
-    if (ellipses > 1) throw nb::index_error("a subscript may have only one ellipsis");
-    if (named > a.ndim())
-      throw nb::index_error(
-          fmt::format("too many indices: got {} for an array of shape {}", named, to_string(source_))
-              .c_str());
-    for (const nb::handle item : items) {
-      if (item.is(nb::ellipsis())) {
-        end_run();
-        for (int64_t i = named; i < a.ndim(); ++i) keep(0, length(), 1, length());
-      } else {
-        read(item);
-      }
-    }
-    while (start.size() < source_.size()) keep(0, length(), 1, length());
-  }
-
-  Shape start, stop, step;
-  /// Of the slice as it is, and once integers have dropped their axes and None has added its own.
-  Shape sliced, reshaped;
-  std::vector<array> indices;
-  Axes axes;
-  /// As in NumPy, where the integers and arrays stand if they stand together, and else in front.
-  int position() const { return runs_ > 1 ? 0 : first_run_; }
-
- private:
-  int64_t length() const { return source_[start.size()]; }
-
-  void cut(int64_t from, int64_t to, int64_t by, int64_t count) {
-    start.push_back(from);
-    stop.push_back(to);
-    step.push_back(by);
-    sliced.push_back(count);
-  }
-  void keep(int64_t from, int64_t to, int64_t by, int64_t count) {
-    cut(from, to, by, count);
-    reshaped.push_back(count);
-  }
-  void end_run() { in_run_ = false; }
-  void extend_run() {
-    if (!std::exchange(in_run_, true) && runs_++ == 0) first_run_ = static_cast<int>(reshaped.size());
-  }
-
-  void read(nb::handle item) {
-    if (item.is_none()) {
-      end_run();
-      reshaped.push_back(1);
-    } else if (PySlice_Check(item.ptr())) {
-      end_run();
-      read_slice(item);
-    } else if (PyIndex_Check(item.ptr()) != 0 && !PyBool_Check(item.ptr()) &&
-               (PyLong_Check(item.ptr()) || as_scalar(item))) {
-      extend_run();
-      const int64_t index = PyNumber_AsSsize_t(item.ptr(), nullptr);
-      if (index < -length() || index >= length()) {
-        throw nb::index_error(fmt::format("index {} is out of range for axis {} of size {}",
-                                          nb::str(item).c_str(), start.size(), length())
-                                  .c_str());
-      }
-      const int64_t from = index < 0 ? index + length() : index;
-      cut(from, from + 1, 1, 1);
-    } else {
-      extend_run();
-      read_array(item);
-    }
-  }
-
-  /// The slice with Python's integers in place of any integer arrays.
-  static nb::object with_plain_bounds(nb::handle item) {
-    const auto bound = [&](const char* name) -> nb::object {
-      const nb::object value = item.attr(name);
-      const array* held = as_array(value);
-      return held != nullptr && is_integer(held->dtype()) ? value.attr("item")() : value;
-    };
-    return nb::steal(PySlice_New(bound("start").ptr(), bound("stop").ptr(), bound("step").ptr()));
-  }
-
-  void read_slice(nb::handle item) {
-    Py_ssize_t from = 0;
-    Py_ssize_t to = 0;
-    Py_ssize_t by = 0;
-    if (PySlice_Unpack(item.ptr(), &from, &to, &by) != 0) {
-      PyErr_Clear();
-      if (PySlice_Unpack(with_plain_bounds(item).ptr(), &from, &to, &by) != 0) throw nb::python_error();
-    }
-    const int64_t count = PySlice_AdjustIndices(length(), &from, &to, by);
-    // Python's -1 here is "before the first", which a negative bound would wrap around.
-    count == 0 ? keep(0, 0, 1, 0) : keep(from, to < 0 ? -length() - 1 : to, by, count);
-  }
-
-  void read_array(nb::handle item) {
-    const std::optional<array> given = is_array_like(item) ? std::optional(to_array(item)) : std::nullopt;
-    if (!given || (!is_integer(given->dtype()) && given->size() > 0)) {
-      const std::string kind = given ? std::string(to_string(given->dtype())) : type_name_of(item);
-      throw nb::index_error(
-          fmt::format(
-              "expected integers, slices, None, an ellipsis or arrays of integers in a subscript, got {}",
-              kind)
-              .c_str());
-    }
-    indices.push_back(given->size() > 0 ? *given : astype(*given, int32));
-    axes.push_back(static_cast<int>(reshaped.size()));
-    keep(0, length(), 1, length());
-  }
-
-  Shape source_;
-  bool in_run_ = false;
-  int runs_ = 0;
-  int first_run_ = 0;
+struct ArrayAt {
+  array source;
+  /// Not valid until it has been subscripted.
+  nb::object key;
 };
+
+using Widths = std::vector<std::pair<int64_t, int64_t>>;
+
+/// One width, one pair, or a pair for each axis.
+Widths to_widths(const std::variant<Shape, Widths>& given) {
+  const Shape* flat = std::get_if<Shape>(&given);
+  if (flat == nullptr) return std::get<Widths>(given);
+  if (flat->size() > 2) throw nb::value_error("pad: expected a width, a pair of widths or a list of pairs");
+  return flat->empty() ? Widths() : Widths{{(*flat)[0], flat->back()}};
+}
+
+nb::tuple true_positions(const ArrayLike& a, Where s) {
+  return nb::tuple(nb::cast(without_gil(a, [&](const array& kept) { return nonzero(kept, s); })));
+}
+
+void bind_at(nb::module_& module, nb::class_<array>& type) {
+  nb::class_<ArrayAt> at(module, "ArrayAt",
+                         "`a.at[key].add(value)` is `a` with every value added, even where indices repeat.");
+  at.def(
+      "__getitem__", [](const ArrayAt& self, nb::object key) { return ArrayAt{self.source, std::move(key)}; },
+      "key"_a.none());
+  for (const auto& [name, how] : {std::pair{"add", Update::Add},
+                                  {"subtract", Update::Subtract},
+                                  {"multiply", Update::Multiply},
+                                  {"divide", Update::Divide},
+                                  {"minimum", Update::Minimum},
+                                  {"maximum", Update::Maximum}}) {
+    at.def(
+        name,
+        [how](const ArrayAt& self, nb::handle value) {
+          if (!self.key.is_valid())
+            throw nb::value_error("at: expected a subscript first, as in a.at[0].add(1)");
+          return updated_item(self.source, self.key, value, how);
+        },
+        "value"_a, "A new array, with that done to the picked elements.");
+  }
+  type.def_prop_ro("at", [](const array& a) { return ArrayAt{a}; });
+}
 
 }  // namespace
 
-array get_item(const array& a, nb::handle key) {
-  const Subscript subscript(a, key);
-  const array view = reshape(slice(a, subscript.start, subscript.stop, subscript.step), subscript.reshaped);
-  return subscript.indices.empty() ? view
-                                   : gather(view, subscript.indices, subscript.axes, subscript.position());
-}
+void bind_indexing(nb::module_& module, nb::class_<array>& type) {
+  bind_at(module, type);
+  module.def("take_along_axis", take_along_axis, "a"_a, "indices"_a, "axis"_a.none() = -1, WOOTZ_STREAM,
+             "Picks along one axis, with indices that broadcast with `a` on the others.");
+  module.def(
+      "put_along_axis",
+      [](const array& a, const array& indices, nb::handle values, std::optional<int> axis, Where s) {
+        return put_along_axis(a, indices, to_array(values, a.dtype()), axis, s);
+      },
+      "a"_a, "indices"_a, "values"_a, "axis"_a = nb::none(), WOOTZ_STREAM,
+      "`a` with `values` at the places that `take_along_axis` would pick.");
+  module.def("slice", nb::overload_cast<const array&, const array&, const Axes&, const Shape&, Where>(slice),
+             "a"_a, "start_indices"_a, "axes"_a, "slice_size"_a, WOOTZ_STREAM,
+             "The block of `slice_size` that starts at `start_indices` on `axes`, and at 0 on the others.");
+  module.def(
+      "slice_update",
+      nb::overload_cast<const array&, const array&, const array&, const Axes&, Where>(slice_update), "a"_a,
+      "update"_a, "start_indices"_a, "axes"_a, WOOTZ_STREAM,
+      "`a` with `update` in the block that starts at `start_indices` on `axes`, and at 0 on the others.");
+  module.def(
+      "pad",
+      [](const ArrayLike& a, const std::variant<Shape, Widths>& widths, std::string_view mode,
+         nb::handle constant,
+         Where s) { return pad(a, to_widths(widths), mode, to_array(constant, a->dtype()), s); },
+      "a"_a, "pad_width"_a, "mode"_a = "constant", "constant_values"_a = 0, WOOTZ_STREAM,
+      "Adds elements before and after each axis. `mode` is 'constant', 'edge', 'reflect' or 'symmetric'.");
 
-array with_item(const array& a, nb::handle key, nb::handle value) {
-  const Subscript subscript(a, key);
-  if (!subscript.indices.empty())
-    throw nb::index_error(
-        "assignment takes integers, slices, None and an ellipsis in its subscript, not arrays");
-  array update = to_array(value, a.dtype());
-  // As in NumPy, the value may have more axes than its place if the extra ones have length 1.
-  while (update.shape().size() > subscript.reshaped.size() && update.shape(0) == 1)
-    update = squeeze(update, Axes{0});
-  return slice_update(a, reshape(broadcast_to(update, subscript.reshaped), subscript.sliced), subscript.start,
-                      subscript.stop, subscript.step);
+  module.def("nonzero", true_positions, "a"_a, WOOTZ_STREAM,
+             "For each axis, the indices of the elements that are not zero. Evaluates `a`.");
+  also_method(module, type, "nonzero");
+  module.def("where", true_positions, "condition"_a, WOOTZ_STREAM,
+             "With the condition alone, it is `nonzero`.");
+  module.def(
+      "bincount",
+      [](const ArrayLike& a, nb::handle weights, int64_t minlength, Where s) {
+        const auto given = weights.is_none() ? std::nullopt : std::optional(to_array(weights));
+        return without_gil(a, [&](const array& kept) { return bincount(kept, given, minlength, s); });
+      },
+      "a"_a, "weights"_a = nb::none(), "minlength"_a = 0, WOOTZ_STREAM,
+      "How often each of 0, 1, ... occurs in the 1-d `a`, or the sum of its `weights`. Evaluates `a`.");
 }
 
 }  // namespace wootz::python

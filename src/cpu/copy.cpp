@@ -146,6 +146,10 @@ void copy_tile(void* target, TileStrides t, const void* source, TileStrides f, i
     t = {t.lane, t.line};
     f = {f.lane, f.line};
   }
+  if (t.lane == -1 && f.lane == 1) {
+    to -= lanes - 1, from += lanes - 1;
+    std::swap(t.lane, f.lane);
+  }
   if (t.lane != 1 || lanes == 1) return copy_elements(to, t, from, f, lines, lanes);
   if (f.lane >= -1 && f.lane <= 1) return copy_lines(to, t.line, from, f, lines, lanes);
 

@@ -1,7 +1,7 @@
 // Ops that pick parts of arrays, and that put parts together.
 
 #include "core/util.h"
-#include "ops/common.h"
+#include "ops/families.h"
 
 namespace wootz {
 namespace {
@@ -49,6 +49,14 @@ array slice(const array& a, const Shape& start, const Shape& stop, const Shape& 
   return ops::make_view(a, std::move(region.shape), std::move(region.layout), s);
 }
 
+array ops::slice_axis(const array& a, int axis, int64_t first, int64_t last, Where s) {
+  Shape start(a.ndim(), 0);
+  Shape stop = a.shape();
+  start[axis] = first;
+  stop[axis] = last;
+  return slice(a, start, stop, {}, s);
+}
+
 array slice_update(const array& a, const array& update, const Shape& start, const Shape& stop,
                    const Shape& step, Where s) {
   Region region = region_of("slice_update", a, start, stop, step);
@@ -60,33 +68,41 @@ array slice_update(const array& a, const array& update, const Shape& start, cons
                     {a.node(), fitted.node()});
 }
 
-array gather(const array& a, const std::vector<array>& indices, const Axes& axes, int position, Where s) {
-  if (indices.size() != axes.size() || axes.empty()) {
-    fail("gather: expected one array of indices for each axis, got {} for {} axes", indices.size(),
-         axes.size());
+ops::Picks::Picks(std::string_view op, const array& a, const std::vector<array>& given,
+                  const Axes& given_axes, int given_position, Where s) {
+  if (given.size() != given_axes.size() || given.empty()) {
+    fail("{}: expected one array of indices for each axis, got {} for {} axes", op, given.size(),
+         given_axes.size());
   }
-  const uint64_t indexed = ops::axis_bits("gather", axes, a.ndim());
-  Shape shape;
+  const uint64_t indexed = axis_bits(op, given_axes, a.ndim());
   for (int axis = 0; axis < a.ndim(); ++axis) {
-    if (!ops::has_axis(indexed, axis)) shape.push_back(a.shape(axis));
+    if (!has_axis(indexed, axis)) shape.push_back(a.shape(axis));
   }
-  primitive::Gather gather{{}, normalize_axis("gather", position, static_cast<int>(shape.size()) + 1)};
-  std::vector<array> fitted;
-  fitted.reserve(indices.size());
-  for (const array& each : indices) fitted.push_back(ops::index_array("take", each, s));
-  fitted = broadcast_arrays(fitted, s);
+  position = normalize_axis(op, given_position, static_cast<int>(shape.size()) + 1);
+  Shape common;
+  for (const array& each : given) {
+    const std::optional<Shape> both = try_broadcast(common, each.shape());
+    if (!both)
+      fail<std::out_of_range>("{}: indices of shapes {} and {} do not broadcast", op, to_string(common),
+                              to_string(each.shape()));
+    common = *both;
+  }
+  for (size_t i = 0; i < given.size(); ++i) {
+    axes.push_back(normalize_axis(op, given_axes[i], a.ndim()));
+    indices.push_back(broadcast_to(index_array(op, given[i], s), common, s));
+    if (a.shape(axes[i]) == 0 && indices[i].size() > 0)
+      fail<std::out_of_range>("{}: axis {} is empty, so every index is out of range", op, axes[i]);
+  }
+  for (size_t axis = 0; axis < common.size(); ++axis) shape.insert_at(position + axis, common[axis]);
+  checked_element_count(op, shape);
+}
 
+array gather(const array& a, const std::vector<array>& indices, const Axes& axes, int position, Where s) {
+  const ops::Picks picks("take", a, indices, axes, position, s);
   SmallVector<Node*> inputs{a.node()};
-  for (size_t i = 0; i < axes.size(); ++i) {
-    gather.axes.push_back(normalize_axis("gather", axes[i], a.ndim()));
-    inputs.push_back(fitted[i].node());
-    if (a.shape(axes[i]) == 0 && fitted[i].size() > 0)
-      fail<std::out_of_range>("take: axis {} is empty, so every index is out of range", axes[i]);
-  }
-  for (int axis = 0; axis < fitted[0].ndim(); ++axis)
-    shape.insert_at(gather.position + axis, fitted[0].shape(axis));
-  checked_element_count("take", shape);
-  return make_array(std::move(gather), a.dtype(), std::move(shape), to_stream(s), inputs);
+  for (const array& each : picks.indices) inputs.push_back(each.node());
+  return make_array(primitive::Gather{picks.axes, picks.position}, a.dtype(), picks.shape, to_stream(s),
+                    inputs);
 }
 
 array take(const array& a, const array& indices, std::optional<int> axis, Where s) {
@@ -135,13 +151,10 @@ array stack(const std::vector<array>& arrays, int axis, Where s) {
 
 std::vector<array> split(const array& a, const Shape& indices, int axis, Where s) {
   axis = normalize_axis("split", axis, a.ndim());
-  Shape start(a.ndim(), 0);
-  Shape stop = a.shape();
   std::vector<array> parts;
   for (size_t i = 0; i <= indices.size(); ++i) {
-    stop[axis] = i < indices.size() ? indices[i] : a.shape(axis);
-    parts.push_back(slice(a, start, stop, {}, s));
-    start[axis] = stop[axis];
+    parts.push_back(ops::slice_axis(a, axis, i > 0 ? indices[i - 1] : 0,
+                                    i < indices.size() ? indices[i] : a.shape(axis), s));
   }
   return parts;
 }

@@ -1,7 +1,5 @@
 // The steps that fold the registers into a reduction.
 
-#include <limits>
-
 #include "cpu/machine/step.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -23,19 +21,8 @@ struct Fold {
   static constexpr bool kLarger = kReducer == Reducer::Max || kReducer == Reducer::ArgMax;
   static constexpr bool kPositions = finds_position(kReducer);
 
-  static HWY_INLINE V identity() {
-    using Limits = std::numeric_limits<T>;
-    if (kReducer == Reducer::Sum || kReducer == Reducer::Prod)
-      return hn::Set(d, kReducer == Reducer::Prod ? 1 : 0);
-    if (Limits::has_infinity) return hn::Set(d, kLarger ? -Limits::infinity() : Limits::infinity());
-    return hn::Set(d, kLarger ? Limits::lowest() : Limits::max());
-  }
-
-  static HWY_INLINE V combine(V a, V b) {
-    if constexpr (kReducer == Reducer::Sum) return hn::Add(a, b);
-    if constexpr (kReducer == Reducer::Prod) return hn::Mul(a, b);
-    return extreme<kLarger>(a, b);
-  }
+  static HWY_INLINE V identity() { return identity_of<kReducer, T>(); }
+  static HWY_INLINE V combine(V a, V b) { return combined<kReducer>(a, b); }
 
   /// Every lane combined, in every lane.
   static HWY_INLINE V combine_lanes(V v) {

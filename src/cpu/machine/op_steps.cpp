@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cpu/machine/step.h"
+#include "kernel/threefry.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/machine/op_steps.cpp"
@@ -183,6 +184,41 @@ HWY_INLINE void join_complex(State& s) {
   }
 }
 
+/// The counters are in the registers. Their words are pulled apart, so that no lane is idle.
+template <bool kOneKey>
+HWY_INLINE void threefry_step(State& s) {
+  constexpr int kPairs = kRegisters / 2;
+  const Tag<uint32_t> d;
+  const uint32_t* key = s.operand<uint32_t>();
+  Vec<uint32_t> a[kPairs], b[kPairs], schedule[3][kPairs];
+  WOOTZ_EACH(i, kPairs) {
+    if constexpr (kOneKey) {
+      schedule[0][i] = hn::Set(d, key[0]), schedule[1][i] = hn::Set(d, key[1]);
+    } else {
+      hn::LoadInterleaved2(d, key + 2 * i * kLanes<uint32_t>, schedule[0][i], schedule[1][i]);
+    }
+    schedule[2][i] = hn::Xor3(schedule[0][i], schedule[1][i], hn::Set(d, threefry::kParity));
+    a[i] = hn::Add(hn::ConcatEven(d, s.get<uint32_t>(2 * i + 1), s.get<uint32_t>(2 * i)), schedule[0][i]);
+    b[i] = hn::Add(hn::ConcatOdd(d, s.get<uint32_t>(2 * i + 1), s.get<uint32_t>(2 * i)), schedule[1][i]);
+  }
+  WOOTZ_EACH(set, threefry::kSets) {
+    WOOTZ_EACH(round, 4) {
+      WOOTZ_EACH(i, kPairs) {
+        a[i] = hn::Add(a[i], b[i]);
+        b[i] = hn::Xor(hn::RotateLeftSame(b[i], threefry::kRotations[set % 2][round]), a[i]);
+      }
+    }
+    WOOTZ_EACH(i, kPairs) {
+      a[i] = hn::Add(a[i], schedule[(set + 1) % 3][i]);
+      b[i] = hn::Add(b[i], hn::Add(schedule[(set + 2) % 3][i], hn::Set(d, set + 1)));
+    }
+  }
+  WOOTZ_EACH(i, kPairs) {
+    s.set(2 * i, hn::InterleaveWholeLower(d, a[i], b[i]));
+    s.set(2 * i + 1, hn::InterleaveWholeUpper(d, a[i], b[i]));
+  }
+}
+
 template <Op kOp, class T>
 StepCode binary_forms(Form form) {
   constexpr bool kCommutes = kOp == Op::Add || kOp == Op::Multiply || kOp == Op::Equal ||
@@ -253,6 +289,10 @@ StepCode steps_for(Op op, Form form) {
       case Op::BitwiseXor: return binary_forms<Op::BitwiseXor, Signless>(form);
       case Op::LeftShift: return binary_forms<Op::LeftShift, Signless>(form);
       case Op::RightShift: return binary_forms<Op::RightShift, T>(form);
+      case Op::Threefry:
+        return form == Form::LeftScalar     ? step_of<threefry_step<true>>()
+               : form == Form::LeftInMemory ? step_of<threefry_step<false>>()
+                                            : nullptr;
       default: return slow_form<Op::Power, T>(form);
     }
   }

@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include <atomic>
+#include <limits>
 
 #include "cpu/machine/step.h"
 
@@ -112,6 +113,23 @@ HWY_INLINE V extreme(V a, V b) {
   } else {
     return plain;
   }
+}
+
+template <Reducer kReducer, class T>
+HWY_INLINE Vec<T> identity_of() {
+  using Limits = std::numeric_limits<T>;
+  constexpr bool kLarger = kReducer == Reducer::Max || kReducer == Reducer::ArgMax;
+  if (kReducer == Reducer::Sum || kReducer == Reducer::Prod)
+    return hn::Set(Tag<T>(), kReducer == Reducer::Prod ? 1 : 0);
+  if (Limits::has_infinity) return hn::Set(Tag<T>(), kLarger ? -Limits::infinity() : Limits::infinity());
+  return hn::Set(Tag<T>(), kLarger ? Limits::lowest() : Limits::max());
+}
+
+template <Reducer kReducer, class V>
+HWY_INLINE V combined(V a, V b) {
+  if constexpr (kReducer == Reducer::Sum) return hn::Add(a, b);
+  if constexpr (kReducer == Reducer::Prod) return hn::Mul(a, b);
+  return extreme < kReducer == Reducer::Max || kReducer == Reducer::ArgMax > (a, b);
 }
 
 /// `result`, with `scalar(a, b)` in the lanes of `redo`. For the rare values that vector code cannot take.

@@ -75,8 +75,8 @@ struct Machine {
 
 // Each of these is for the target that is chosen when it is called.
 Machine machine();
-/// Null if the op has no step in that form. Every binary op has RightInMemory, which a unary one
-/// ignores. Comparisons give integers of their operands' width.
+/// Null if the op has no step in that form. Every binary op has one of the two InMemory forms, and
+/// a unary one has the right one. Comparisons give integers of their operands' width.
 StepCode op_step(Op op, Dtype lane, Form form);
 StepCode math_step(Op op, Dtype lane);
 FoldCode fold_code(Reducer reducer, Dtype lane, bool wide);

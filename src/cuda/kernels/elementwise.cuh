@@ -175,4 +175,22 @@ __forceinline__ f32 real(c64 z) { return z.re; }
 __forceinline__ f32 imag(c64 z) { return z.im; }
 __forceinline__ c64 complex(f32 re, f32 im) { return {re, im}; }
 
+/// Threefry-2x32 with 20 rounds.
+__forceinline__ u64 threefry(u64 key, u64 counter) {
+  constexpr int kRotations[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
+  const u32 schedule[] = {u32(key), u32(key >> 32), u32(key) ^ u32(key >> 32) ^ 0x1BD11BDA};
+  u32 a = u32(counter) + schedule[0], b = u32(counter >> 32) + schedule[1];
+#pragma unroll
+  for (int set = 1; set <= 5; ++set) {
+#pragma unroll
+    for (int round = 0; round < 4; ++round) {
+      a += b;
+      b = __funnelshift_l(b, b, kRotations[(set - 1) % 2][round]) ^ a;
+    }
+    a += schedule[set % 3];
+    b += schedule[(set + 1) % 3] + set;
+  }
+  return a | u64(b) << 32;
+}
+
 }  // namespace op

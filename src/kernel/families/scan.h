@@ -7,6 +7,7 @@ namespace wootz::family {
 /// Scans the middle axis of one input with three axes, in its dtype, which is real and has 32 or
 /// 64 bits. The result is cast to the output's dtype.
 struct Scan {
+  /// The first four have the numbers of their reducers.
   enum class Kind : uint8_t { Sum, Prod, Min, Max, LogSumExp };
 
   std::string_view name() const {

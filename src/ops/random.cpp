@@ -1,0 +1,226 @@
+// Distributions. Each follows MLX's arithmetic step by step, so that a seed gives the same values.
+
+#include "wootz/random.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "ops/common.h"
+#include "wootz/scan.h"
+#include "wootz/sort.h"
+
+namespace wootz::random {
+namespace {
+
+constexpr float kWords = 0x1p32F;
+
+void require_floating(std::string_view op, Dtype dtype) {
+  if (!is_floating(dtype)) fail("{}: expected a real floating-point dtype, got {}", op, dtype);
+}
+
+void require_fit(std::string_view op, std::string_view role, const array& parameter, const Shape& shape) {
+  if (try_broadcast(parameter.shape(), shape) != shape)
+    fail("{}: {} must broadcast to shape {}, got {}", op, role, to_string(shape),
+         to_string(parameter.shape()));
+}
+
+/// From 0 to below 1.
+array fraction(const array& words, Dtype dtype, Where s) {
+  const float below_one = 1 - (dtype == float16 ? 0x1p-11F : dtype == bfloat16 ? 0x1p-8F : 0x1p-24F);
+  return astype(minimum(multiply(astype(words, float32, s), array(1 / kWords), s), array(below_one), s),
+                dtype, s);
+}
+
+array between(const array& low, const array& high, const array& words, Dtype dtype, Where s) {
+  const array from = astype(low, dtype, s);
+  return add(multiply(subtract(astype(high, dtype, s), from, s), fraction(words, dtype, s), s), from, s);
+}
+
+/// float32 values strictly between -1 and 1.
+array signed_fraction(const Shape& shape, Key key, Where s) {
+  return between(array(std::nextafter(-1.0F, 0.0F)), array(1.0F), bits(shape, key, s), float32, s);
+}
+
+/// The high half of the product of two uint64 values, one of them given as its two words.
+array high_product(const array& high, const array& low, const array& b, Where s) {
+  const auto upper = [&](const array& x) { return right_shift(x, array(32, uint64), s); };
+  const auto lower = [&](const array& x) { return bitwise_and(x, array(UINT32_MAX, uint64), s); };
+  const array first = add(multiply(high, lower(b), s), upper(multiply(low, lower(b), s)), s);
+  const array second = add(multiply(low, upper(b), s), lower(first), s);
+  return add(add(multiply(high, upper(b), s), upper(first), s), upper(second), s);
+}
+
+/// Beyond this, float32 does not have every integer.
+constexpr double kExactIntegers = 0x1p24;
+
+bool is_small_constant(const array& a) {
+  const auto* constant = a.node()->as<primitive::Constant>();
+  return constant != nullptr &&
+         std::abs(Scalar::read(&constant->bits, a.dtype()).as<double>()) <= kExactIntegers;
+}
+
+/// The symmetric root, by Newton-Schulz iteration.
+array square_root(const array& cov, Where s) {
+  // Each round takes small eigenvalues 2.25 times nearer to the largest, so this reaches 1e-15 of it.
+  constexpr int kRounds = 48;
+  const int64_t n = cov.shape(-1);
+  const array identity = eye(n, n, 0, float64, s);
+  const auto times = [&](const array& a, double factor) { return multiply(a, array(factor, float64), s); };
+  // Rounding to float32 may have left a singular matrix slightly indefinite, which would diverge.
+  const array diagonal = multiply(cov, identity, s);
+  const array definite = add(cov, times(diagonal, static_cast<double>(n) * 0x1p-23), s);
+  const array trace = maximum(sum(diagonal, Axes{-2, -1}, true, s), array(0x1p-1000, float64), s);
+  array root = divide(definite, trace, s);
+  array inverse = identity;
+  for (int round = 0; round < kRounds; ++round) {
+    const array step = subtract(times(identity, 1.5), times(matmul(inverse, root, s), 0.5), s);
+    root = matmul(root, step, s);
+    inverse = matmul(step, inverse, s);
+  }
+  return astype(multiply(root, sqrt(trace, s), s), float32, s);
+}
+
+/// One uniform value for each draw, and a search among the running sums of the weights.
+array draw_from_one(const array& logits, const Shape& shape, Key key, Where s) {
+  const array x = astype(flatten(logits, 0, -1, s), float32, s);
+  const array largest = max(x, {}, false, s);
+  const array weights = where(equal(x, largest, s), array(1.0F), exp(subtract(x, largest, s), s), s);
+  // In float64 the sums keep the share of the least likely classes.
+  const array sums = cumsum(astype(weights, float64, s), 0, false, true, s);
+  const array targets = multiply(fraction(bits(shape, key, s), float32, s), max(sums, {}, false, s), s);
+  return searchsorted(slice(sums, {0}, {-1}, {}, s), targets, "right", s);
+}
+
+}  // namespace
+
+array uniform(const array& low, const array& high, const Shape& shape, Dtype dtype, Key key, Where s) {
+  require_floating("uniform", dtype);
+  require_fit("uniform", "low", low, shape);
+  require_fit("uniform", "high", high, shape);
+  return between(low, high, bits(shape, key, s), dtype, s);
+}
+
+array randint(const array& low, const array& high, const Shape& shape, Dtype dtype, Key key, Where s) {
+  if (is_inexact(dtype)) fail("randint: expected an integer dtype or bool, got {}", dtype);
+  require_fit("randint", "low", low, shape);
+  require_fit("randint", "high", high, shape);
+  const array words = bits(shape, key, s);
+  const array from = astype(low, float32, s);
+  const array to = astype(high, float32, s);
+  const array small = maximum(
+      minimum(floor(between(from, to, words, float32, s), s), subtract(to, array(1.0F), s), s), from, s);
+  if (is_small_constant(low) && is_small_constant(high)) return astype(small, dtype, s);
+
+  // Wider bounds take 64 bits of fraction. The second word is the first's, encrypted with its place.
+  const auto whole = [&](const array& bound) {
+    return astype(is_floating(bound.dtype()) ? astype(bound, int64, s) : bound, uint64, s);
+  };
+  const array first = astype(words, uint64, s);
+  const array places = reshape(astype(ops::iota(words.size(), s), uint64, s), shape, s);
+  const array second = right_shift(
+      ops::apply(Op::Threefry, uint64, {first.node(), places.node()}, to_stream(s)), array(32, uint64), s);
+  const array span = where(less(low, high, s), subtract(whole(high), whole(low), s), array(0, uint64), s);
+  const array large = add(whole(low), high_product(first, second, span, s), s);
+  const array is_small = less_equal(maximum(abs(from, s), abs(to, s), s), array(kExactIntegers), s);
+  return where(is_small, astype(small, dtype, s), astype(large, dtype, s), s);
+}
+
+array normal(const Shape& shape, Dtype dtype, const std::optional<array>& loc,
+             const std::optional<array>& scale, Key key, Where s) {
+  if (!is_inexact(dtype)) fail("normal: expected a floating-point or complex dtype, got {}", dtype);
+  if (loc) require_fit("normal", "loc", *loc, shape);
+  if (scale) require_fit("normal", "scale", *scale, shape);
+  Shape drawn = shape;
+  if (dtype == complex64) drawn.push_back(2);
+  array values = erfinv(signed_fraction(drawn, key, s), s);
+  if (dtype == complex64) {
+    const std::vector<array> parts = wootz::split(values, 2, -1, s);
+    values = reshape(ops::make_complex(parts[0], parts[1], s), shape, s);
+  }
+  array factor(dtype == complex64 ? 1.0 : std::numbers::sqrt2, dtype);
+  if (scale) factor = multiply(factor, astype(*scale, dtype, s), s);
+  values = multiply(astype(values, dtype, s), factor, s);
+  return loc ? add(values, astype(*loc, dtype, s), s) : values;
+}
+
+array truncated_normal(const array& lower, const array& upper, const std::optional<Shape>& given, Dtype dtype,
+                       Key key, Where s) {
+  require_floating("truncated_normal", dtype);
+  const Shape shape = given.value_or(broadcast_shapes(lower.shape(), upper.shape()));
+  require_fit("truncated_normal", "lower", lower, shape);
+  require_fit("truncated_normal", "upper", upper, shape);
+  const array root_two(std::numbers::sqrt2, dtype);
+  const array from = astype(lower, dtype, s);
+  const array to = astype(upper, dtype, s);
+  const array drawn = between(erf(divide(from, root_two, s), s), erf(divide(to, root_two, s), s),
+                              bits(shape, key, s), dtype, s);
+  return clip(multiply(root_two, erfinv(drawn, s), s), from, to, s);
+}
+
+array multivariate_normal(const array& mean, const array& cov, const Shape& shape, Dtype dtype, Key key,
+                          Where s) {
+  if (dtype != float32) fail("multivariate_normal: expected float32, got {}", dtype);
+  if (mean.ndim() < 1 || cov.ndim() < 2 || cov.shape(-1) != mean.shape(-1) ||
+      cov.shape(-2) != mean.shape(-1)) {
+    fail(
+        "multivariate_normal: expected a mean of shape (..., n) and a cov of shape (..., n, n), got {} and "
+        "{}",
+        to_string(mean.shape()), to_string(cov.shape()));
+  }
+  Shape drawn = broadcast_shapes(shape, broadcast_shapes({mean.shape().begin(), mean.shape().end() - 1},
+                                                         {cov.shape().begin(), cov.shape().end() - 2}));
+  drawn.push_back(mean.shape(-1));
+  const array rows = expand_dims(normal(drawn, float32, {}, {}, key, s), {-2}, s);
+  return add(astype(mean, float32, s),
+             squeeze(matmul(rows, square_root(astype(cov, float64, s), s), s), Axes{-2}, s), s);
+}
+
+array bernoulli(const array& p, const std::optional<Shape>& shape, Key key, Where s) {
+  if (!is_floating(p.dtype())) fail("bernoulli: expected a real floating-point p, got {}", p.dtype());
+  if (shape) require_fit("bernoulli", "p", p, *shape);
+  const array words = astype(bits(shape.value_or(p.shape()), key, s), float32, s);
+  return less(words, multiply(p, array(std::nextafter(kWords, 2 * kWords)), s), s);
+}
+
+array gumbel(const Shape& shape, Dtype dtype, Key key, Where s) {
+  require_floating("gumbel", dtype);
+  return negative(log(negative(log(fraction(bits(shape, key, s), dtype, s), s), s), s), s);
+}
+
+array laplace(const Shape& shape, Dtype dtype, double loc, double scale, Key key, Where s) {
+  require_floating("laplace", dtype);
+  const array drawn = signed_fraction(shape, key, s);
+  const array standard = multiply(sign(drawn, s), log1p(negative(abs(drawn, s), s), s), s);
+  return add(multiply(astype(standard, dtype, s), array(scale, dtype), s), array(loc, dtype), s);
+}
+
+array categorical(const array& logits, int axis, const std::optional<Shape>& given,
+                  std::optional<int64_t> samples, Key key, Where s) {
+  if (given && samples) fail("categorical: expected a shape or a number of samples, got both");
+  axis = ops::normalize_axis("categorical", axis, logits.ndim());
+  const int64_t classes = logits.shape(axis);
+  if (classes == 0) fail("categorical: axis {} of shape {} has no classes", axis, to_string(logits.shape()));
+  const array x = samples ? expand_dims(logits, {-1}, s) : logits;
+  Shape others = x.shape();
+  others.erase_at(axis);
+  Shape shape = given.value_or(others);
+  if (samples) shape.back() = *samples;
+  if (try_broadcast(others, shape) != shape)
+    fail("categorical: the other axes of the logits must broadcast to shape {}, got {}", to_string(shape),
+         to_string(others));
+  // MLX counts one sample of 1-d logits as no axis at all.
+  if (x.size() == classes && !shape.empty() && !(samples == 1 && logits.ndim() == 1))
+    return draw_from_one(x, shape, key, s);
+  const int at = axis + static_cast<int>(shape.size() - others.size());
+  shape.insert_at(at, classes);
+  return argmax(add(x, gumbel(shape, float32, key, s), s), at, false, s);
+}
+
+array permutation(int64_t count, Key key, Where s) { return argsort(bits({count}, key, s), 0, s); }
+
+array permutation(const array& a, int axis, Key key, Where s) {
+  axis = ops::normalize_axis("permutation", axis, a.ndim());
+  return take(a, permutation(a.shape(axis), key, s), axis, s);
+}
+
+}  // namespace wootz::random

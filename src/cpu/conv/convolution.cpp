@@ -13,9 +13,11 @@ class Convolution final : public CpuKernel {
       : problem_(problem), result_(std::move(result)), phases_(conv::phases_of(problem)) {
     int64_t reached = 0;
     for (const conv::Phase& phase : phases_) {
-      methods_.push_back(problem.makes_weight ? conv::direct_weight_gradient(problem, phase)
-                                              : conv::direct_output(problem, phase));
-      workspace_bytes_ = std::max(workspace_bytes_, methods_.back()->workspace_bytes);
+      Methods& methods = methods_.emplace_back();
+      if (auto winograd = conv::winograd_method(problem, phase)) methods.push_back(std::move(winograd));
+      methods.push_back((problem.makes_weight ? conv::direct_gradient : conv::direct_output)(problem, phase));
+      for (const auto& method : methods)
+        workspace_bytes_ = std::max(workspace_bytes_, method->workspace_bytes);
       reached += problem.makes_weight ? phase.taps() * problem.in_channels : phase.pixels();
     }
     has_gaps_ = reached * problem.groups * problem.out_channels < element_count(result_.shape);
@@ -31,22 +33,28 @@ class Convolution final : public CpuKernel {
     if (has_gaps_)
       std::memset(start({result_.buffer, result_.layout.offset}), 0, element_count(result_.shape) * item);
     for (size_t i = 0; i < phases_.size(); ++i) {
-      methods_[i]->run({start(problem_.input), start(problem_.weight) + phases_[i].weight_bytes,
-                        start(problem_.output) + phases_[i].output_bytes, arguments.workspace});
+      const conv::Arrays arrays{start(problem_.input), start(problem_.weight) + phases_[i].weight_bytes,
+                                start(problem_.output) + phases_[i].output_bytes, arguments.workspace};
+      for (const auto& method : methods_[i]) {
+        if (method->run(arrays)) break;
+      }
     }
   }
 
   std::string listing() const override {
     std::string text;
-    for (const auto& method : methods_) text += method->name() + "\n";
+    for (const Methods& methods : methods_) text += methods[0]->name() + "\n";
     return text;
   }
 
  private:
+  /// Those of one phase, in the order in which they are tried.
+  using Methods = std::vector<std::unique_ptr<conv::Method>>;
+
   ConvolutionProblem problem_;
   Tensor result_;
   std::vector<conv::Phase> phases_;
-  std::vector<std::unique_ptr<conv::Method>> methods_;
+  std::vector<Methods> methods_;
   int64_t workspace_bytes_ = 0;
   /// Whether some of the result is in no phase, and so is zero.
   bool has_gaps_ = false;

@@ -3,8 +3,6 @@
 
 #include <fmt/format.h>
 
-#include <cstring>
-
 #include "core/util.h"
 #include "cpu/conv/channels.h"
 #include "cpu/pages.h"
@@ -34,9 +32,6 @@ class DirectOutput final : public Method {
       : phase_(phase),
         channels_(problem, choose_lanes(problem, phase.output.back().length), true,
                   most_columns(problem, phase)),
-        copy_(tile_copy(channels_.item)),
-        in_channels_(problem.in_channels),
-        in_stride_(problem.in_stride),
         depth_(problem.in_channels / channels_.per_term),
         term_count_(phase.taps() * depth_),
         slab_(ceil_div(term_count_, ceil_div(term_count_, kLongestSlab))) {
@@ -45,11 +40,8 @@ class DirectOutput final : public Method {
     choose_boxes(in.channels, out.channels);
     input_ = Stage(phase.input, boxes_.extents(), in);
     output_ = Stage(phase.output, boxes_.extents(), out);
-    terms_.reserve(term_count_);
-    for (int64_t tap = 0; tap < phase.taps(); ++tap) {
-      const int64_t offset = input_.tap_offset(tap);
-      for (int64_t i = 0; i < depth_; ++i) terms_.push_back(offset + input_.channel_offset(i));
-    }
+    terms_.resize(term_count_);
+    input_.list_terms(terms_.data(), depth_);
 
     // Weights that few boxes read are packed by their tasks, straight into the cache.
     shared_weights_ = boxes_.size() > 2;
@@ -69,7 +61,7 @@ class DirectOutput final : public Method {
                        boxes_.size(), channels_.slices.size());
   }
 
-  void run(const Arrays& arrays) const override {
+  bool run(const Arrays& arrays) const override {
     if (shared_weights_) {
       const auto panels = static_cast<int64_t>(channels_.panels.size());
       const int64_t tasks =
@@ -86,6 +78,7 @@ class DirectOutput final : public Method {
     parallel_for(boxes_.size() * slices, [&](int64_t task) {
       compute(arrays, boxes_[task / slices], channels_.slices[task % slices]);
     });
+    return true;
   }
 
  private:
@@ -113,13 +106,12 @@ class DirectOutput final : public Method {
     const int64_t begin = term * channels_.per_term,
                   end = std::min(term + slab_, term_count_) * channels_.per_term;
     char* lines = item == channels_.sum_item ? to : memory + unconverted_;
-    if (panel.count < panel.padded) std::memset(lines, 0, (end - begin) * line_bytes);
+
     for (int64_t line = begin, count = 0; line < end; line += count) {
-      const int64_t tap = line / in_channels_, channel = line % in_channels_;
-      count = std::min(in_channels_ - channel, end - line);
-      const int64_t offset = channels_.weight_offset(panel) + phase_.tap_offset(tap) + channel * in_stride_;
-      copy_(lines + (line - begin) * line_bytes, {panel.padded, 1}, weight + offset * item,
-            {in_stride_, channels_.column_stride()}, count, panel.count);
+      const int64_t tap = line / channels_.in_channels, channel = line % channels_.in_channels;
+      count = std::min(channels_.in_channels - channel, end - line);
+      channels_.read_weights(lines + (line - begin) * line_bytes, weight, panel, phase_.tap_offset(tap),
+                             channel, count);
     }
     if (channels_.per_term == 2) {
       channels_.code.pair_lines(to, lines, end - begin, panel.padded);
@@ -131,7 +123,7 @@ class DirectOutput final : public Method {
   void compute(const Arrays& arrays, const Box& box, const Slice& slice) const {
     const Microkernels& code = channels_.code;
     char* memory = scratch(scratch_bytes_);
-    input_.fill(memory + staged_, arrays.input + slice.group * in_channels_ * channels_.item, box,
+    input_.fill(memory + staged_, arrays.input + slice.group * channels_.in_channels * channels_.item, box,
                 slice.groups * depth_, channels_.per_term == 2 ? code.copy_pairs : code.widen);
 
     char* output = arrays.output + channels_.start(slice) * channels_.item;
@@ -150,10 +142,9 @@ class DirectOutput final : public Method {
     auto* offsets = reinterpret_cast<int64_t*>(memory + offsets_);
     Sums tile{.rows = list_offsets(offsets, count, steps),
               .c_rows = list_offsets(offsets + box.pixels(), count, sum_steps).data(),
-              .c_stride = across_pixels ? output_.channel_offset(1) : vector_bytes};
+              .c_stride = output_.channel_offset(1)};
 
-    for (size_t i = slice.first_panel; i < slice.end_panel; ++i) {
-      const Panel& panel = channels_.panels[i];
+    for (const Panel& panel : channels_.panels_of(slice)) {
       tile.a = memory + staged_ + input_.channel_offset((panel.group - slice.group) * depth_);
       tile.b_stride = panel.padded * channels_.sum_item;
       tile.c = sums + output_.channel_offset(channels_.start(slice, panel));
@@ -171,8 +162,7 @@ class DirectOutput final : public Method {
 
   Phase phase_;
   Channels channels_;
-  TileCopy copy_;
-  int64_t in_channels_, in_stride_;
+
   /// The terms of one tap, of all, and of one slab.
   int64_t depth_, term_count_, slab_;
   bool in_place_ = false, shared_weights_ = false;

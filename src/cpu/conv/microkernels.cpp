@@ -1,14 +1,15 @@
 #include "cpu/conv/microkernels.h"
 
 #include <algorithm>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/conv/microkernels.cpp"
 #include <hwy/foreach_target.h>
 //
-#include <hwy/cache_control.h>
 
 #include "cpu/lanes-inl.h"
+#include "cpu/pages.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace wootz::cpu::HWY_NAMESPACE {
@@ -30,11 +31,12 @@ constexpr int rows_for(Lanes lanes, int width) {
 
 /// Stores a tile that has fewer rows or columns than the registers.
 template <class Sum>
-HWY_NOINLINE void store_edge(const Sums& sums, const Sum* tile, int64_t first, int64_t rows, int width) {
+HWY_NOINLINE void store_edge(const Sums& sums, const Sum* tile, int64_t first, int64_t rows, int width,
+                             int64_t c_stride) {
   const hn::ScalableTag<Sum> d;
   for (int64_t row = 0; row < rows; ++row) {
     for (int v = 0; v < width; ++v) {
-      Sum* c = reinterpret_cast<Sum*>(sums.c + sums.c_rows[first + row] + v * sums.c_stride);
+      Sum* c = reinterpret_cast<Sum*>(sums.c + sums.c_rows[first + row] + v * c_stride);
       const int64_t count = sums.c_count - v * kLanes<Sum>;
       const auto sum = hn::Load(d, tile + (row * width + v) * kLanes<Sum>);
       hn::StoreN(sums.accumulate ? hn::Add(sum, hn::LoadN(d, c, count)) : sum, d, c, count);
@@ -42,9 +44,9 @@ HWY_NOINLINE void store_edge(const Sums& sums, const Sum* tile, int64_t first, i
   }
 }
 
-template <class Sum, Lanes kAcross, bool kPairs, int kWidth>
+template <class Sum, Lanes kAcross, bool kPairs, int kWidth, class D = hn::ScalableTag<Sum>>
 void multiply(const Sums& sums) {
-  constexpr hn::ScalableTag<Sum> d;
+  constexpr D d;
   constexpr int kRows = rows_for(kAcross, kWidth);
   using V = hn::Vec<decltype(d)>;
   const auto row_count = static_cast<int64_t>(sums.rows.size());
@@ -55,10 +57,13 @@ void multiply(const Sums& sums) {
     for (int row = 0; row < kRows; ++row) {
       const int64_t at = std::min(first + row, row_count - 1);
       a[row] = sums.a + sums.rows[at];
+      // Sums across groups are too short to wait for their own lines.
+      const char* c =
+          sums.c + sums.c_rows[kAcross == Lanes::Groups ? std::min(at + 2 * kRows, row_count - 1) : at];
       HWY_UNROLL(4)
       for (int v = 0; v < kWidth; ++v) {
         tile[row][v] = hn::Zero(d);
-        hwy::Prefetch(sums.c + sums.c_rows[at] + v * sizeof(V));
+        prefetch_to_l2(c + v * sizeof(V));
       }
     }
 
@@ -93,15 +98,15 @@ void multiply(const Sums& sums) {
       }
     }
 
-    if (first + kRows > row_count || sums.c_count < kWidth * kLanes<Sum>) {
+    const int64_t c_stride = kAcross == Lanes::Pixels ? sums.c_stride : sizeof(V);
+    if (first + kRows > row_count || sums.c_count < kWidth * int64_t{hn::MaxLanes(d)}) {
       HWY_ALIGN Sum spilled[kRows * kWidth * kLanes<Sum>];
       HWY_UNROLL(24)
       for (int i = 0; i < kRows * kWidth; ++i)
         hn::Store(tile[i / kWidth][i % kWidth], d, spilled + i * kLanes<Sum>);
-      store_edge(sums, spilled, first, std::min<int64_t>(kRows, row_count - first), kWidth);
+      store_edge(sums, spilled, first, std::min<int64_t>(kRows, row_count - first), kWidth, c_stride);
       continue;
     }
-    const int64_t c_stride = kAcross == Lanes::Pixels ? sums.c_stride : sizeof(V);
     const bool accumulate = sums.accumulate;
     HWY_UNROLL(9)
     for (int row = 0; row < kRows; ++row) {
@@ -127,6 +132,8 @@ void convert(char* to, int64_t to_pitch, const char* from, int64_t from_pitch, i
   constexpr int64_t kStep = kLanes<LaneOf<From>>;
   if (to_pitch == count * int64_t{sizeof(To)} && from_pitch == count * int64_t{sizeof(From)})
     count *= std::exchange(lines, 1);
+  constexpr int64_t kPrefetchBytes = 4096, kPrefetchLines = 12;
+  const int64_t ahead = lines == 1 ? kPrefetchBytes : kPrefetchLines * from_pitch;
   const auto stored = [](auto value) HWY_ATTR {
     if constexpr (std::same_as<To, bfloat16_t>) value = round_to_bfloat16(value);
     return shorten<To>(value);
@@ -135,8 +142,10 @@ void convert(char* to, int64_t to_pitch, const char* from, int64_t from_pitch, i
     const From* source = reinterpret_cast<const From*>(from + line * from_pitch);
     auto* target = reinterpret_cast<BitsOf<To>*>(to + line * to_pitch);
     int64_t i = 0;
-    for (; i + kStep <= count; i += kStep)
+    for (; i + kStep <= count; i += kStep) {
+      prefetch_to_l2(reinterpret_cast<const char*>(source + i) + ahead);
       hn::StoreU(stored(load_lanes(source + i)), BitsTag<To>(), target + i);
+    }
     if (i < count)
       hn::StoreN(stored(load_lanes(source + i, count - i)), BitsTag<To>(), target + i, count - i);
   }
@@ -171,6 +180,7 @@ Microkernels microkernels_for() {
   Microkernels code{kLanes<Sum>,
                     {widths<Sum, Lanes::Channels, false, kWidest>(), widths<Sum, Lanes::Groups, false, 2>(),
                      widths<Sum, Lanes::Pixels, false, 3>()},
+                    multiply<Sum, Lanes::Channels, false, 1, hn::Half<hn::ScalableTag<Sum>>>,
                     convert<T, Sum>,
                     convert<Sum, T>,
                     add_parts<Sum>};

@@ -27,7 +27,7 @@ struct Sums {
   int64_t b_stride;
   char* c;
   const int64_t* c_rows;
-  /// From one vector of a row of `c` to the next.
+  /// With `Lanes::Pixels`, from one vector of a row of `c` to the next.
   int64_t c_stride;
   /// How many elements of a row are stored.
   int64_t c_count;
@@ -48,6 +48,8 @@ struct Microkernels {
   using Widths = std::array<Multiply, kMostVectors>;
   /// For each kind of `Lanes`.
   std::array<Widths, 3> multiply;
+  /// `Lanes::Channels` on half a vector, which many CPUs multiply twice as fast.
+  Multiply multiply_half;
   Convert widen, narrow;
   /// Adds the `parts - 1` runs of `count` sums that follow at `pitch` bytes to the first.
   void (*add_parts)(char* sums, int64_t pitch, int64_t parts, int64_t count);

@@ -50,13 +50,16 @@ struct Arrays {
 class Method {
  public:
   virtual ~Method() = default;
-  virtual void run(const Arrays& arrays) const = 0;
+  /// Returns false if it cannot vouch for the result, which another method must then make.
+  virtual bool run(const Arrays& arrays) const = 0;
   virtual std::string name() const = 0;
 
   int64_t workspace_bytes = 0;
 };
 
 std::unique_ptr<Method> direct_output(const ConvolutionProblem& problem, const Phase& phase);
-std::unique_ptr<Method> direct_weight_gradient(const ConvolutionProblem& problem, const Phase& phase);
+std::unique_ptr<Method> direct_gradient(const ConvolutionProblem& problem, const Phase& phase);
+/// Null unless it applies, and is faster than the direct method.
+std::unique_ptr<Method> winograd_method(const ConvolutionProblem& problem, const Phase& phase);
 
 }  // namespace wootz::cpu::conv

@@ -70,15 +70,20 @@ Stage::Stage(const Readings& readings, const Extents& extents, Format format)
   bytes = spare_ + (format.planes == 1 ? 0 : axes_.back().length * format.channels * format.item);
 }
 
-int64_t Stage::tap_offset(int64_t tap) const {
-  int64_t offset = 0;
-  for (int at = kAxes - 1; tap != 0; --at) {
+void Stage::list_terms(int64_t* to, int64_t channels) const {
+  const auto offset = [&](int at, int64_t tap) {
     const Axis& axis = axes_[at];
-    const int64_t k = tap % readings_[at].taps;
-    offset += (k % axis.pieces * axis.length + k / axis.pieces * axis.tap_step) * axis.bytes;
-    tap /= readings_[at].taps;
+    return (tap % axis.pieces * axis.length + tap / axis.pieces * axis.tap_step) * axis.bytes;
+  };
+  const int64_t step = format_.planes == 1 ? format_.item : plane_bytes_;
+  for (int64_t z = 0; z < readings_[1].taps; ++z) {
+    for (int64_t y = 0; y < readings_[2].taps; ++y) {
+      for (int64_t x = 0; x < readings_[3].taps; ++x) {
+        const int64_t tap = offset(1, z) + offset(2, y) + offset(3, x);
+        for (int64_t i = 0; i < channels; ++i) *to++ = tap + i * step;
+      }
+    }
   }
-  return offset;
 }
 
 /// Calls `line(staged, source, begin, end)` for each piece of the last axis, with its offset in the

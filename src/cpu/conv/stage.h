@@ -27,6 +27,9 @@ class Boxes {
 
 /// Writes the offset of each of `count` positions that are `steps` apart, and returns them.
 std::span<const int64_t> list_offsets(int64_t* to, const Extents& count, const Extents& steps);
+inline std::span<const int64_t> list_offsets(int64_t* to, int64_t count, int64_t step) {
+  return list_offsets(to, {1, 1, 1, count}, {0, 0, 0, step});
+}
 
 /// What a box reads of an array, copied to working memory: widened, and with its padding written
 /// out, so that any tap of any pixel is at the sum of two offsets.
@@ -49,7 +52,8 @@ class Stage {
   void fill(char* stage, const char* array, const Box& box, int64_t channels, Convert convert) const;
   void drain(char* stage, char* array, const Box& box, int64_t channels, Convert convert) const;
 
-  int64_t tap_offset(int64_t tap) const;
+  /// Writes the offset of each of the first `channels` of each tap.
+  void list_terms(int64_t* to, int64_t channels) const;
   int64_t channel_offset(int64_t channel) const {
     return channel % format_.planes * plane_bytes_ + channel / format_.planes * format_.item;
   }

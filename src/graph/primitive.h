@@ -1,10 +1,12 @@
 #pragma once
 
+#include <bit>
 #include <variant>
 
 #include "core/layout.h"
 #include "kernel/call.h"
 #include "kernel/elementwise.h"
+#include "kernel/quantization.h"
 
 namespace wootz::primitive {
 
@@ -48,12 +50,20 @@ struct Gather {
 
 /// Inputs: `a` and `b`, broadcast to the batch, then those of `Extra` that are present, in order.
 /// An operand with an index is not broadcast: it has one leading axis, which the index picks from.
+///
+/// With a `format`, `b` is packed codes with `Scales` and perhaps `Biases`, as `quantized_matmul` takes
+/// them. Those and `a` keep their own batch axes, and are read row-major.
 struct Matmul {
-  enum Extra : uint8_t { MaskOut, MaskLhs, MaskRhs, AIndex, BIndex, Segments, kExtraCount };
+  enum Extra : uint8_t { MaskOut, MaskLhs, MaskRhs, AIndex, BIndex, Segments, Scales, Biases, kExtraCount };
   bool has(Extra extra) const { return (present >> extra & 1U) != 0; }
+  size_t input_of(Extra extra) const { return 2 + std::popcount(present & ((1U << extra) - 1)); }
+  bool needs_row_major(size_t input) const { return format && (input < 2 || input >= input_of(Scales)); }
 
   unsigned present = 0;
   int block_size = 0;
+  std::optional<Quantization> format{};
+  /// The lines of the quantized `b` run along k.
+  bool transposed = false;
 };
 
 /// One of the arrays that a call makes, row-major from `first_byte` of its buffer.

@@ -15,6 +15,12 @@ SmallVector<Strides*> MatmulKernel::operand_strides() {
   return all;
 }
 
+std::string_view MatmulKernel::name() const {
+  if (a_index || b_index) return quantized ? "gather_qmm" : "gather_mm";
+  if (quantized) return "quantized_matmul";
+  return masked() ? "block_masked_mm" : segments ? "segmented_mm" : "matmul";
+}
+
 FusedKernel storing_epilogue(const Shape& shape, Dtype dtype, Access to) {
   to.strides = 0;
   return {

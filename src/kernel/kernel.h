@@ -7,6 +7,7 @@
 
 #include "kernel/call.h"
 #include "kernel/fused.h"
+#include "kernel/quantization.h"
 
 namespace wootz {
 
@@ -32,6 +33,13 @@ struct GatherKernel {
   int out;
 };
 
+/// Quantized values in row-major arrays, numbered from the first code. Only their offsets are used.
+struct QuantizedOperand {
+  Quantization format;
+  Operand codes, scales;
+  std::optional<Operand> biases;
+};
+
 /// A batch of `m` by `k` times `k` by `n` products. Matrices and masks have a stride for each
 /// batch axis, then one for rows and one for columns. Of a matrix's last two, one is 1.
 struct MatmulKernel {
@@ -48,6 +56,9 @@ struct MatmulKernel {
   std::optional<IndexOperand> a_index, b_index;
   /// For each batch element, and then along one more axis, its first k and the one after its last.
   std::optional<Operand> segments;
+  /// Where the values of `b` are, if it is quantized. Then its layout numbers those values, its dtype is
+  /// that of `a`, whose matrices are row-major, and there are no masks or segments.
+  std::optional<QuantizedOperand> quantized;
 
   /// Takes the product to memory. Its axes are the batch's, then `m` and `n`, and its stores are
   /// row-major.
@@ -56,6 +67,8 @@ struct MatmulKernel {
   /// The strides of every operand, each of which starts with the batch's.
   SmallVector<Strides*> operand_strides();
   int64_t batch_count() const { return element_count(batch); }
+  /// The public op that it stands for.
+  std::string_view name() const;
   bool masked() const { return mask_out || mask_lhs || mask_rhs; }
   /// Whether the epilogue only stores the product.
   bool stores_product() const { return epilogue.code.size() == 1 && epilogue.stores.size() == 1; }

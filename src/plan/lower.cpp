@@ -62,14 +62,32 @@ MatmulKernel describe_product(const Snapshot& graph, const Call& call, const std
   const Shape& b = graph.node(graph.inputs(call.node)[1]).shape;
   MatmulKernel kernel{.batch = {node.shape.begin(), node.shape.end() - 2},
                       .m = a[a.size() - 2],
-                      .n = b.back(),
+                      .n = node.shape.back(),
                       .k = a.back(),
                       .a = operands[0],
                       .b = operands[1],
                       .product_dtype = node.dtype,
                       .block_size = product.block_size};
-  settle_strides(kernel.a.layout.strides, kernel.m, kernel.k);
-  settle_strides(kernel.b.layout.strides, kernel.k, kernel.n);
+  if (product.format) {
+    // The strides of row-major matrices, in the list that an index picks from or else in the batch.
+    const auto strides_of = [&](const Shape& own, Matmul::Extra index, int64_t rows, int64_t columns) {
+      const Shape leading(own.begin(), own.end() - 2);
+      Strides strides = broadcast_strides(leading, product.has(index) ? leading : kernel.batch);
+      for (int64_t& stride : strides) stride *= rows * columns;
+      strides.push_back(columns);
+      strides.push_back(1);
+      return strides;
+    };
+    kernel.a.layout.strides = strides_of(a, Matmul::AIndex, kernel.m, kernel.k);
+    Strides values = strides_of(b, Matmul::BIndex, kernel.k, kernel.n);
+    if (product.transposed) values[values.size() - 2] = 1, values.back() = kernel.k;
+    kernel.b = {operands[1].buffer, kernel.a.dtype, {values}};
+    kernel.quantized = {*product.format, operands[1], operands[product.input_of(Matmul::Scales)],
+                        product.has(Matmul::Biases) ? std::optional(operands.back()) : std::nullopt};
+  } else {
+    settle_strides(kernel.a.layout.strides, kernel.m, kernel.k);
+    settle_strides(kernel.b.layout.strides, kernel.k, kernel.n);
+  }
 
   auto next = operands.begin() + 2;
   const auto extra = [&](Matmul::Extra which) {

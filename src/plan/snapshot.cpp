@@ -92,7 +92,10 @@ void Snapshot::describe(int index) {
                           put_all(each.axes);
                           put(each.position);
                         },
-                        [&](Matmul each) { put(each.present, each.block_size); },
+                        [&](const Matmul& each) {
+                          put(each.present, each.block_size, each.format ? each.format->key() : 0,
+                              each.transposed);
+                        },
                         [&](const primitive::Call& each) {
                           append_key(*each.family, key_);
                           for (const Result& part : each.parts) {

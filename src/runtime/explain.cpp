@@ -78,17 +78,20 @@ void summarize(const MatmulKernel& kernel, KernelSummary& summary) {
   summary.kind = "matmul";
   summary.extent =
       fmt::format("{} of {}x{} @ {}x{}", lengths(kernel.batch), kernel.m, kernel.k, kernel.k, kernel.n);
-  summary.ops.emplace_back(kernel.masked()                    ? "block_masked_mm"
-                           : kernel.a_index || kernel.b_index ? "gather_mm"
-                           : kernel.segments                  ? "segmented_mm"
-                                                              : "matmul");
-  const auto add = [&](const Operand& matrix, const std::optional<IndexOperand>& index, int64_t elements) {
-    const int64_t count = index ? std::min(index->axis_size, kernel.batch_count())
-                                : distinct_elements(kernel.batch, matrix.layout.strides);
-    summary.bytes_read += count * elements * static_cast<int64_t>(size_of(matrix.dtype));
+  summary.ops.emplace_back(kernel.name());
+  const auto matrices = [&](const Operand& matrix, const std::optional<IndexOperand>& index) {
+    return index ? std::min(index->axis_size, kernel.batch_count())
+                 : distinct_elements(kernel.batch, matrix.layout.strides);
   };
-  add(kernel.a, kernel.a_index, kernel.m * kernel.k);
-  add(kernel.b, kernel.b_index, kernel.k * kernel.n);
+  const auto item = static_cast<int64_t>(size_of(kernel.a.dtype));
+  const int64_t of_b = matrices(kernel.b, kernel.b_index) * kernel.k * kernel.n;
+  summary.bytes_read = matrices(kernel.a, kernel.a_index) * kernel.m * kernel.k * item;
+  if (const auto& parts = kernel.quantized) {
+    const int64_t per_group = static_cast<int64_t>(size_of(parts->scales.dtype)) * (parts->biases ? 2 : 1);
+    summary.bytes_read += parts->format.bytes_of(of_b) + of_b / parts->format.group_size * per_group;
+  } else {
+    summary.bytes_read += of_b * item;
+  }
   summarize_code(kernel.epilogue, summary);
 }
 

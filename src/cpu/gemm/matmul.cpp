@@ -25,6 +25,11 @@ std::unique_ptr<Method> choose_method(const MatmulKernel& kernel) {
                                                   distinct_elements(kernel.batch, kernel.b.layout.strides))
                             : batch;
   const int64_t rows = kernel.m * ceil_div(batch, count);
+  if (kernel.quantized) {
+    // Up to here, decoding once for each pass of the GEMV costs less than packing does.
+    const int64_t most = kernel.row_stride(kernel.b) == 1 ? 2 * kMaxVectors : kMaxVectors;
+    return rows <= most ? quantized_vector_method(kernel, count) : packed_method(kernel, rows, count);
+  }
   const bool few_columns = kernel.n <= kMaxVectors && !merges_rows(kernel);
   if (kernel.a.dtype == complex64 || !(few_columns || rows <= kMaxVectors))
     return packed_method(kernel, rows, count);
@@ -158,18 +163,17 @@ class Matmul final : public CpuKernel {
     return operand.layout.offset + offset_of(batch, kernel_.batch, operand.layout.strides);
   }
 
-  const char* matrix_at(const Arguments& arguments, const Operand& matrix,
-                        const std::optional<IndexOperand>& index, int64_t batch) const {
-    int64_t offset = offset_in(matrix, batch);
-    if (index) {
-      const int64_t picked = integer_at(arguments.buffers[index->indices.buffer], index->indices.dtype,
-                                        offset_in(index->indices, batch));
-      offset += checked_index("gather_mm", picked, index->axis_size) * index->axis_stride;
-    }
-    return arguments.buffers[matrix.buffer] + offset * item_;
+  /// In elements.
+  int64_t matrix_at(const Arguments& arguments, const Operand& matrix,
+                    const std::optional<IndexOperand>& index, int64_t batch) const {
+    const int64_t offset = offset_in(matrix, batch);
+    if (!index) return offset;
+    const int64_t picked = integer_at(arguments.buffers[index->indices.buffer], index->indices.dtype,
+                                      offset_in(index->indices, batch));
+    return offset + checked_index(kernel_.name(), picked, index->axis_size) * index->axis_stride;
   }
 
-  const char* b_at(const Arguments& arguments, int64_t batch) const {
+  int64_t b_at(const Arguments& arguments, int64_t batch) const {
     return matrix_at(arguments, kernel_.b, kernel_.b_index, batch);
   }
 
@@ -187,13 +191,14 @@ class Matmul final : public CpuKernel {
   }
 
   Product::Member member(const Arguments& arguments, int64_t batch) const {
-    return {batch, matrix_at(arguments, kernel_.a, kernel_.a_index, batch) +
-                       segment(arguments, batch).first * kernel_.column_stride(kernel_.a) * item_};
+    const int64_t first = matrix_at(arguments, kernel_.a, kernel_.a_index, batch) +
+                          segment(arguments, batch).first * kernel_.column_stride(kernel_.a);
+    return {batch, arguments.buffers[kernel_.a.buffer] + first * item_};
   }
 
   /// Every batch element, those with the same `b` together.
   std::vector<Product::Member> sorted_members(const Arguments& arguments) const {
-    std::vector<std::pair<const char*, int64_t>> order(kernel_.batch_count());
+    std::vector<std::pair<int64_t, int64_t>> order(kernel_.batch_count());
     for (int64_t batch = 0; batch < kernel_.batch_count(); ++batch)
       order[batch] = {b_at(arguments, batch), batch};
     if (!std::ranges::is_sorted(order)) std::ranges::sort(order);
@@ -209,7 +214,7 @@ class Matmul final : public CpuKernel {
     const size_t most = std::max<int64_t>(method_->piece_rows / kernel_.m, 1);
     std::vector<std::span<const Product::Member>> shares;
     while (!members.empty()) {
-      const char* b = b_at(arguments, members[0].batch);
+      const int64_t b = b_at(arguments, members[0].batch);
       size_t count = 1;
       while (count < std::min(most, members.size()) && b_at(arguments, members[count].batch) == b) ++count;
       shares.push_back(members.first(count));
@@ -229,11 +234,14 @@ class Matmul final : public CpuKernel {
               std::countr_zero(static_cast<unsigned>(kernel_.block_size))};
     };
     const auto [first, last] = segment(arguments, batch);
+    const int64_t b = b_at(arguments, batch) + first * kernel_.row_stride(kernel_.b);
     return {.members = members,
             .m = kernel_.m,
             .rows = kernel_.m * static_cast<int64_t>(members.size()),
             .a_row_bytes = kernel_.row_stride(kernel_.a) * item_,
-            .b = b_at(arguments, batch) + first * kernel_.row_stride(kernel_.b) * item_,
+            .b = kernel_.quantized ? nullptr : arguments.buffers[kernel_.b.buffer] + b * item_,
+            .quantized = kernel_.quantized ? codes_of(*kernel_.quantized, arguments, b, kernel_.k * kernel_.n)
+                                           : Codes{},
             .k = last - first,
             .mask_out = mask(kernel_.mask_out),
             .mask_lhs = mask(kernel_.mask_lhs),

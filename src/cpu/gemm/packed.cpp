@@ -6,6 +6,7 @@
 
 #include "core/dtype.h"
 #include "core/util.h"
+#include "cpu/gemm/decoding_microkernels.h"
 #include "cpu/gemm/product.h"
 #include "cpu/pages.h"
 #include "cpu/threads.h"
@@ -57,6 +58,12 @@ class Packed final : public Method {
     ScratchPlan scratch;
     packed_a_ = scratch.add(piece_rows / kBand * strips_per_band_ * strip_bytes_);
     packed_b_ = scratch.add(block_columns_ / code_.columns * panel_bytes_);
+    if (kernel.quantized) {
+      decoder_ = packing_decoder(*kernel.quantized, packs_pairs());
+      if (!packs_pairs()) code_.pack_b = microkernel(float32, false).pack_b;
+      spare_ = scratch.add(std::max(code_.depth * block_columns_ * sum_item_,
+                                    panel_spare_bytes(code_.columns, slab_blocks_ * code_.depth)));
+    }
     sums_ = scratch.add((one_slab_ ? kBand : piece_rows) * sum_pitch * sum_item_);
     scratch_bytes = scratch.size();
   }
@@ -75,7 +82,8 @@ class Packed final : public Method {
       pack_a(product, piece, slab, scratch + packed_a_);
       for (int64_t column = 0; column < piece.columns; column += block_columns_) {
         const int64_t columns = std::min(block_columns_, piece.columns - column);
-        pack_b(product, piece, slab, column, columns, scratch + packed_b_);
+        decoder_ ? decode_b(product.quantized, slab, piece.column + column, columns, scratch)
+                 : pack_b(product, piece, slab, column, columns, scratch + packed_b_);
         for (int64_t row = 0; row < piece.rows; row += kBand) {
           const Piece band{row, std::min(kBand, piece.rows - row), column, columns};
           char* c = in_place != nullptr ? in_place : scratch + sums_;
@@ -223,6 +231,37 @@ class Packed final : public Method {
     }
   }
 
+  bool packs_pairs() const { return code_.b_block_bytes < code_.columns * code_.depth * sum_item_; }
+
+  /// `pack_b` for quantized values, from column `first` of the matrix on.
+  void decode_b(const Codes& b, const Slab& slab, int64_t first, int64_t columns, char* scratch) const {
+    char* const spare = scratch + spare_;
+    const auto panel_at = [&](int64_t column) {
+      return scratch + packed_b_ + column / code_.columns * panel_bytes_;
+    };
+    if (b_strides_.line == 1) {
+      for (int64_t column = 0; column < columns; column += code_.columns) {
+        const Codes lines = b.from((first + column) * b_strides_.lane + slab.k);
+        decoder_->pack_panel(panel_at(column),
+                             {lines, b_strides_.lane, std::min(code_.columns, columns - column), slab.depth},
+                             spare);
+      }
+      return;
+    }
+    const int64_t item = packs_pairs() ? item_ : sum_item_;
+    for (int64_t block = 0; block * code_.depth < slab.depth; ++block) {
+      for (int64_t k = 0; k < depth_of(slab, block); ++k) {
+        const Codes line = b.from((slab.k + block * code_.depth + k) * b_strides_.line + first);
+        line.from(code_.depth * b_strides_.line).prefetch(columns);
+        decoder_->decode(spare + k * columns * item, line, columns);
+      }
+      for (int64_t column = 0; column < columns; column += code_.columns) {
+        code_.pack_b(panel_at(column) + block * code_.b_block_bytes, {spare + column * item, {columns, 1}},
+                     depth_of(slab, block), std::min(code_.columns, columns - column), 1, copy_);
+      }
+    }
+  }
+
   /// `band` is relative to the piece, and `sums` says where its sums go.
   void multiply_band(const Product& product, const Piece& piece, const Slab& slab, const Piece& band,
                      const char* scratch, const Microkernel::Tile& sums) const {
@@ -266,6 +305,8 @@ class Packed final : public Method {
   }
 
   Microkernel code_;
+  /// Present if `b` is quantized.
+  std::optional<Decoder> decoder_;
   TileCopy copy_;
   int64_t item_;
   Dtype sum_dtype_;
@@ -276,7 +317,7 @@ class Packed final : public Method {
   int64_t slab_blocks_ = 0, block_columns_ = 0, strips_per_band_ = 0, strip_bytes_ = 0, panel_bytes_ = 0;
   /// Sums are finished a band at a time, so they need room for one band only.
   bool one_slab_ = false;
-  int64_t packed_a_ = 0, packed_b_ = 0, sums_ = 0;
+  int64_t packed_a_ = 0, packed_b_ = 0, spare_ = 0, sums_ = 0;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "cpu/gemm/codes.h"
 #include "cpu/gemm/microkernels.h"
 #include "kernel/backend.h"
 
@@ -42,6 +43,8 @@ struct Product {
   int64_t m, rows;
   int64_t a_row_bytes;
   const char* b;
+  /// Stands for `b` if that is quantized.
+  Codes quantized;
   int64_t k;
   Mask mask_out, mask_lhs, mask_rhs;
 };
@@ -82,5 +85,7 @@ class Method {
 std::unique_ptr<Method> packed_method(const MatmulKernel& kernel, int64_t rows, int64_t count);
 /// For at most kMaxVectors rows or columns: streams the matrix once, with no packing.
 std::unique_ptr<Method> vector_method(const MatmulKernel& kernel, bool matrix_is_a);
+/// For a quantized `b` and a few rows: decodes in registers.
+std::unique_ptr<Method> quantized_vector_method(const MatmulKernel& kernel, int64_t count);
 
 }  // namespace wootz::cpu

@@ -35,11 +35,11 @@ class Chooser {
         forced_(forced_kernel()),
         item_(static_cast<int64_t>(size_of(kernel.a.dtype))),
         hopper_(target.is_hopper() && forced_ != Forced::Portable) {
-    if (kernel.a_index || kernel.b_index || kernel.segments)
-      recipe_.checks = kernel.segments ? "segmented_mm" : "gather_mm";
+    if (kernel.a_index || kernel.b_index || kernel.segments) recipe_.checks = kernel.name();
   }
 
   Recipe choose() && {
+    if (kernel_.quantized) fail("{}: there is no GPU kernel yet", kernel_.name());
     const bool library_can = !kernel_.masked() && recipe_.checks.empty();
     const bool ours_must = !library_can || forced_ != Forced::Nothing;
     if (kernel_.a.dtype == complex64) {

@@ -1,0 +1,198 @@
+// A few vectors times a quantized matrix, which is streamed once and decoded in registers.
+
+#include <cstring>
+
+#include "core/util.h"
+#include "cpu/gemm/product.h"
+#include "cpu/gemm/quantized_microkernels.h"
+#include "cpu/gemm/vector_kernels.h"
+#include "cpu/threads.h"
+
+namespace wootz::cpu {
+namespace {
+
+// Room for the part of a vector that a kernel reads or writes beyond the end.
+constexpr int64_t kOverrun = 16;
+constexpr int64_t kFloat = sizeof(float);
+
+class QuantizedVectors final : public Method {
+ public:
+  QuantizedVectors(const MatmulKernel& kernel, int64_t count)
+      : code_(quantized_kernels(*kernel.quantized, kernel.a.dtype)),
+        convert_(vector_kernels(kernel.a.dtype).convert),
+        copy_(tile_copy(kFloat)),
+        dots_(kernel.row_stride(kernel.b) == 1),
+        item_(static_cast<int64_t>(size_of(kernel.a.dtype))),
+        n_(kernel.n),
+        length_(dots_ ? kernel.k : kernel.n),
+        blocks_(ceil_div(length_, code_.block)),
+        padded_(blocks_ * code_.block),
+        groups_(length_ / kernel.quantized->format.group_size),
+        group_pitch_(padded_ / kernel.quantized->format.group_size + kOverrun) {
+    // Scales are converted for this many groups of each stream at a time, which stay in L1.
+    constexpr int64_t kGroupsAtOnce = 256;
+    lines_at_once_ = ceil_div(kGroupsAtOnce, groups_);
+    scale_pitch_ = round_up(lines_at_once_ * groups_ + 2 * kOverrun, kOverrun);
+    choose_pieces(kernel, count);
+    sum_pitch = round_up(piece_columns, code_.block);
+
+    ScratchPlan scratch;
+    converted_ =
+        scratch.add((std::max(padded_, piece_rows * round_up(piece_depth, kOverrun)) + kOverrun) * kFloat);
+    planes_ = scratch.add(padded_ * kFloat);
+    arranged_ = scratch.add(piece_rows * padded_ * kFloat);
+    group_sums_ = scratch.add(piece_rows * group_pitch_ * kFloat);
+    scales_ = scratch.add(2 * kStreams * scale_pitch_ * kFloat);
+    sums_ = scratch.add(piece_rows * sum_pitch * kFloat);
+    scratch_bytes = scratch.size();
+  }
+
+  std::string_view name() const override {
+    return dots_ ? "quantized GEMV by dot products" : "quantized GEMV by combining rows";
+  }
+
+  void compute(const Product& product, const Piece& piece, char* scratch,
+               const SumSink& sink) const override {
+    auto* const floats = reinterpret_cast<float*>(scratch);
+    dots_ ? by_dots(product, piece, floats) : by_combining(product, piece, floats);
+    if (char* in_place = sink.in_place(piece)) {
+      copy_(in_place, {n_, 1}, scratch + sums_, {sum_pitch, 1}, piece.rows, piece.columns);
+    } else {
+      sink.take(scratch + sums_, piece.row, piece.rows, piece.column, piece.columns);
+    }
+  }
+
+ private:
+  static float* at(float* scratch, int64_t offset) { return scratch + offset / kFloat; }
+
+  /// A piece is whole lines, so that it is one stretch of memory.
+  void choose_pieces(const MatmulKernel& kernel, int64_t count) {
+    piece_rows = kernel.b_index ? 4 * kMaxVectors : round_up(kernel.m, kMaxVectors);
+    if (!dots_) {
+      // Each part of k costs a copy of the result.
+      constexpr int64_t kLongest = 512;
+      piece_columns = kernel.n;
+      piece_depth = round_up(ceil_div(kernel.k, ceil_div(kernel.k, kLongest)), kStreams);
+      return;
+    }
+    // A piece starts with cold streams and arranges its own vectors, so few are better than many.
+    constexpr int64_t kLeastBytes = 48 << 10, kMostBytes = 2 << 20, kColumnMultiple = 16;
+    const int64_t bytes = kernel.n * kernel.quantized->format.bytes_of(kernel.k);
+    const int64_t threads = thread_count();
+    int64_t pieces = std::max(std::min(ceil_div(2 * threads, count), bytes * kernel.m / kLeastBytes),
+                              ceil_div(bytes, kMostBytes));
+    if (count == 1 && pieces > threads) pieces = round_up(pieces, threads);
+    piece_columns = round_up(ceil_div(kernel.n, pieces), kColumnMultiple);
+    piece_depth = kernel.k;
+  }
+
+  /// Calls `visit(work, line)` for all of `count` lines, a few of each stream at a time.
+  template <class Visit>
+  void each_batch(const Codes& first, int64_t count, float* scratch, Visit visit) const {
+    float* const scales = at(scratch, scales_);
+    float* const biases = scales + kStreams * scale_pitch_;
+    const auto run = [&](int64_t line, int64_t lines, int64_t apart) {
+      const int64_t scale_bytes = lines * groups_ * first.scale_item;
+      for (int64_t stream = 0; stream < kStreams; ++stream) {
+        const Codes codes = first.from((line + stream * apart) * length_);
+        for (const auto& [to, part] : {std::pair{scales, codes.scales}, {biases, codes.biases}}) {
+          if (part == nullptr) continue;
+          const char* from = codes.of_group(part);
+          for (int64_t byte = 0; byte < scale_bytes; byte += kCacheLine)
+            prefetch_to_l2(from + 2 * scale_bytes + byte);
+          code_.read_scales(to + stream * scale_pitch_, from, lines * groups_);
+        }
+      }
+      visit(LineWork{first.from(line * length_), length_, lines, apart, scales, biases, scale_pitch_}, line);
+    };
+    const int64_t apart = count / kStreams;
+    for (int64_t line = 0; line < apart; line += lines_at_once_)
+      run(line, std::min(lines_at_once_, apart - line), apart);
+    if (count % kStreams != 0) {
+      for (int64_t line = apart * kStreams; line < count; ++line) run(line, 1, 0);
+    }
+  }
+
+  void start_streams(const Codes& first, int64_t count) const {
+    for (int64_t stream = 0; stream < kStreams; ++stream)
+      first.from(stream * (count / kStreams) * length_).prefetch(kCodeBytesAhead * 8 / first.format.bits);
+  }
+
+  void by_dots(const Product& product, const Piece& piece, float* scratch) const {
+    const Codes first = product.quantized.from(piece.column * length_);
+    start_streams(first, piece.columns);
+    // Vectors go in passes of 4, 2 or 1; in a pass of 3, the last is there twice.
+    const auto pass_size = [&](int64_t row) {
+      return static_cast<int64_t>(
+          std::bit_ceil(static_cast<uint64_t>(std::min(kMaxVectors, piece.rows - row))));
+    };
+    float* const values = at(scratch, converted_);
+    for (int64_t row = 0; row < piece.rows; row += kMaxVectors) {
+      for (int64_t v = 0; v < pass_size(row); ++v) {
+        convert_(reinterpret_cast<char*>(values),
+                 product.a_row(piece.row + std::min(row + v, piece.rows - 1)), length_);
+        std::fill(values + length_, values + padded_, 0.0F);
+        if (first.biases != nullptr)
+          code_.sum_groups(at(scratch, group_sums_) + (row + v) * group_pitch_, values, groups_,
+                           first.format.group_size);
+        copy_(at(scratch, planes_), {padded_ / code_.steps, 1}, values, {1, code_.steps}, code_.steps,
+              padded_ / code_.steps);
+        code_.arrange(at(scratch, arranged_) + row * padded_ + v * code_.arranged_block,
+                      pass_size(row) * code_.arranged_block, at(scratch, planes_), blocks_);
+      }
+    }
+    each_batch(first, piece.columns, scratch, [&](const LineWork& work, int64_t line) {
+      for (int64_t row = 0; row < piece.rows; row += kMaxVectors) {
+        code_.dot[pass_size(row) / 2](work, at(scratch, arranged_) + row * padded_,
+                                      at(scratch, group_sums_) + row * group_pitch_, group_pitch_,
+                                      at(scratch, sums_) + row * sum_pitch + line, sum_pitch);
+      }
+    });
+  }
+
+  void by_combining(const Product& product, const Piece& piece, float* scratch) const {
+    const Codes first = product.quantized.from(piece.k_begin * length_);
+    const int64_t depth = piece.k_end - piece.k_begin;
+    start_streams(first, depth);
+    const auto weights = [&](int64_t row) {
+      return at(scratch, converted_) + row * round_up(depth, kOverrun);
+    };
+    const auto sums = [&](int64_t row) { return at(scratch, arranged_) + row * padded_; };
+    const auto bias_sums = [&](int64_t row) { return at(scratch, group_sums_) + row * group_pitch_; };
+    for (int64_t row = 0; row < piece.rows; ++row) {
+      convert_(reinterpret_cast<char*>(weights(row)), product.a_row(piece.row + row) + piece.k_begin * item_,
+               depth);
+      std::fill_n(sums(row), padded_, 0.0F);
+      std::fill_n(bias_sums(row), group_pitch_, 0.0F);
+    }
+    each_batch(first, depth, scratch, [&](const LineWork& work, int64_t line) {
+      for (int64_t row = 0; row < piece.rows; ++row)
+        code_.combine(work, weights(row) + line, sums(row), bias_sums(row));
+    });
+    for (int64_t row = 0; row < piece.rows; ++row) {
+      code_.finish_combination(at(scratch, planes_), sums(row), bias_sums(row), blocks_, first.group_shift());
+      copy_(at(scratch, sums_) + row * sum_pitch, {code_.steps, 1}, at(scratch, planes_),
+            {1, padded_ / code_.steps}, padded_ / code_.steps, code_.steps);
+    }
+  }
+
+  QuantizedKernels code_;
+  decltype(VectorKernels::convert) convert_;
+  TileCopy copy_;
+  /// The lines run along k.
+  bool dots_;
+  int64_t item_, n_;
+  /// A line's values, its blocks, its values with the last block filled up, and its groups.
+  int64_t length_, blocks_, padded_, groups_;
+  int64_t group_pitch_;
+  int64_t lines_at_once_ = 0, scale_pitch_ = 0;
+  int64_t converted_ = 0, planes_ = 0, arranged_ = 0, group_sums_ = 0, scales_ = 0, sums_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Method> quantized_vector_method(const MatmulKernel& kernel, int64_t count) {
+  return std::make_unique<QuantizedVectors>(kernel, count);
+}
+
+}  // namespace wootz::cpu

@@ -83,3 +83,27 @@ print(mx.counters().kernels_compiled)
     entry.write_bytes(entry.read_bytes()[:-1] + b"?")
     assert [run_python("-c", program) for _ in range(2)] == ["1\n", "0\n"]
     assert run_python("-c", program, WOOTZ_CACHE_DIR=str(entry / "not a folder")) == "1\n"
+
+
+@each_architecture
+def test_scans_sorts_and_scatters(architecture):
+    short, long, picks = put(np.ones((40, 100))), put(np.ones((2, 50000))), put([0, 1], "int32")
+    results = [
+        mx.cumsum(mx.exp(long), 1),
+        mx.cumprod(short.astype(mx.bfloat16), 0, reverse=True),
+        mx.cummin(short.astype(mx.int64), 1, inclusive=False),
+        mx.logcumsumexp(long.T, 0),
+        mx.softmax(long[0, :30000]),
+        mx.sort(short),
+        mx.argsort(long[:, :2000].astype(mx.float64)),
+        mx.argsort(long.astype(mx.float16)),
+        mx.partition(long, 7),
+        mx.searchsorted(short[0], short),
+        mx.nonzero(short)[0],
+        mx.bincount(long[0].astype(mx.int32)),
+        mx.random.normal((9,)),
+        mx.put_along_axis(short, picks[None], 0, 1),
+        short.astype(mx.complex64).at[picks].multiply(2),
+    ]
+    results += [getattr(short.at[picks], name)(2) for name in ["add", "minimum", "maximum"]]
+    assert mx.precompile(results, architecture=architecture) > len(results)

@@ -16,9 +16,9 @@ std::string strides_name(size_t strides) { return fmt::format("stride{}", stride
 /// Every fused kernel but a transposing map. A map is the case of one pass with no reductions.
 class RowWriter {
  public:
-  RowWriter(FusedKernel kernel, int64_t& workspace_bytes)
+  RowWriter(FusedKernel kernel, int64_t& workspace_bytes, bool clusters)
       : kernel_(std::move(kernel)),
-        geometry_(choose_rows(kernel_)),
+        geometry_(choose_rows(kernel_, clusters)),
         passes_(kernel_),
         work_(passes_.work(kernel_, geometry_.one_round)),
         length_(element_count(kernel_.inner_shape())),
@@ -31,6 +31,7 @@ class RowWriter {
   Launch write() && {
     declare_operands(kernel_, out_.fields);
     out_.line("void run() const {{");
+    if (geometry_.clustered) out_.line("enter_cluster();");
     find_row();
     for (size_t i = 0; i < kernel_.code.size(); ++i) declare(static_cast<int>(i));
     for (int pass = 0; pass < passes_.count; ++pass) {
@@ -49,9 +50,12 @@ class RowWriter {
     const std::string entry = passes_.reductions == 0 ? "wootz_map"
                               : passes_.splittable()  ? "wootz_reduce"
                                                       : "wootz_row";
-    const std::string headers = fmt::format("#include \"elementwise.cuh\"\n{}",
-                                            passes_.reductions > 0 ? "#include \"reduce.cuh\"\n" : "");
-    std::string source = out_.fields.source(headers, out_.text, entry, launch_bounds(geometry_.threads()));
+    const std::string header = fmt::format("#include \"{}.cuh\"\n", geometry_.clustered      ? "cluster"
+                                                                    : passes_.reductions > 0 ? "reduce"
+                                                                                             : "elementwise");
+    std::string attributes = launch_bounds(geometry_.threads());
+    if (geometry_.clustered) attributes += fmt::format(" __cluster_dims__({})", geometry_.splits);
+    std::string source = out_.fields.source(header, out_.text, entry, attributes);
     return {entry, std::move(source), std::move(out_.fields), geometry_.blocks(), geometry_.threads()};
   }
 
@@ -232,6 +236,11 @@ class RowWriter {
       if (reduces_in(i, pass)) totals.push_back(i);
     }
     for (const size_t i : totals) out_.line("{}.join(total{});", team, i);
+    if (geometry_.clustered) {
+      for (const size_t i : totals)
+        out_.line("join_cluster<{}, {}>(total{}, split);", geometry_.splits, joins_++, i);
+      return;
+    }
     if (geometry_.splits == 1 || totals.empty()) return;
     out_.index("splits", geometry_.splits);
     for (const size_t i : totals) {
@@ -256,6 +265,7 @@ class RowWriter {
   int64_t& workspace_bytes_;
   std::vector<int> leader_;
   std::vector<bool> in_array_;
+  int joins_ = 0;
 };
 
 /// A map over square tiles of its last two axes. The loads that run along the last axis but one
@@ -335,15 +345,15 @@ Launch write_transpose(const FusedKernel& kernel) {
 
 }  // namespace
 
-Launch fused_launch(const FusedKernel& kernel, int64_t& workspace_bytes, bool /*clusters*/) {
+Launch fused_launch(const FusedKernel& kernel, int64_t& workspace_bytes, bool clusters) {
   FusedKernel arranged = kernel;
   return arrange_transpose(arranged) ? write_transpose(arranged)
-                                     : RowWriter(std::move(arranged), workspace_bytes).write();
+                                     : RowWriter(std::move(arranged), workspace_bytes, clusters).write();
 }
 
-Recipe make_recipe(const FusedKernel& kernel, const Target& /*target*/) {
+Recipe make_recipe(const FusedKernel& kernel, const Target& target) {
   Recipe recipe;
-  recipe.launches.push_back(fused_launch(kernel, recipe.workspace_bytes));
+  recipe.launches.push_back(fused_launch(kernel, recipe.workspace_bytes, target.is_hopper()));
   return recipe;
 }
 

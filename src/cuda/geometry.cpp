@@ -18,10 +18,6 @@ constexpr int kLargestBlock = 1024;
 // Enough blocks to fill the largest GPU several times over, so that the last wave costs little.
 constexpr int64_t kEnoughBlocks = 2048;
 
-int power_of_two(int64_t at_least, int most) {
-  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::min<int64_t>(at_least, most))));
-}
-
 /// The load that moves along rows and reads the most; null if there is none.
 const Strides* main_strides(const FusedKernel& kernel) {
   const Strides* best = nullptr;
@@ -78,7 +74,7 @@ RowGeometry across_rows(const FusedKernel& kernel, int64_t rows, int64_t length)
 
 RowGeometry along_rows(const FusedKernel& kernel, int64_t length, bool one_pass) {
   RowGeometry geometry{.vector = vector_width(kernel, 8)};
-  const int elements = elements_per_thread(kernel, one_pass ? 32 : 4);
+  const int elements = elements_per_thread(kernel, one_pass ? 32 : getenv("T_P") ? atoi(getenv("T_P")) : 4);
   geometry.packs =
       power_of_two(ceil_div(length, geometry.vector), std::clamp(elements / geometry.vector, 1, 8));
   geometry.lanes = power_of_two(ceil_div(length, geometry.round()), one_pass ? kBlock : kLargestBlock);
@@ -89,7 +85,26 @@ RowGeometry along_rows(const FusedKernel& kernel, int64_t length, bool one_pass)
   return geometry;
 }
 
+/// A row that is too long for one block's registers may fit in those of a cluster.
+void spread_over_cluster(RowGeometry& geometry, int64_t length) {
+  constexpr int64_t kLargestCluster = 8, kMostElements = 32;
+  if (length <= geometry.round() || length > kLargestCluster * kLargestBlock * kMostElements) return;
+  // Single elements take a register for their addresses too.
+  const int64_t elements =
+      geometry.vector > 1 || getenv("T_E")
+          ? kMostElements
+          : std::max<int64_t>(round_up(ceil_div(length, kLargestCluster * kLargestBlock), 4), 16);
+  geometry.clustered = true;
+  geometry.packs = static_cast<int>(elements) / geometry.vector;
+  geometry.lanes =
+      std::max(power_of_two(ceil_div(length, kLargestCluster * elements), kLargestBlock), kBlock);
+}
+
 }  // namespace
+
+int power_of_two(int64_t at_least, int most) {
+  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::min<int64_t>(at_least, most))));
+}
 
 Divisor make_divisor(int32_t value) {
   const uint32_t shift = std::bit_width(static_cast<uint32_t>(value - 1));
@@ -153,7 +168,7 @@ std::vector<int> neighbouring_loads(const FusedKernel& kernel, int vector) {
   return leader;
 }
 
-RowGeometry choose_rows(FusedKernel& kernel) {
+RowGeometry choose_rows(FusedKernel& kernel, bool clusters) {
   const bool map = kernel.is_map();
   if (kernel.shape.empty()) kernel.insert_axis(0);
   if (map) kernel.outer_rank = kernel.shape.size() - 1;
@@ -174,10 +189,11 @@ RowGeometry choose_rows(FusedKernel& kernel) {
   RowGeometry geometry = map      ? for_map(kernel, rows, length)
                          : across ? across_rows(kernel, rows, length)
                                   : along_rows(kernel, length, one_pass);
+  if (clusters && !one_pass && !across) spread_over_cluster(geometry, length);
   geometry.row_tiles = ceil_div(rows, geometry.rows);
 
   const int64_t rounds = ceil_div(length, geometry.round());
-  int64_t rounds_per_split = map ? 1 : rounds;
+  int64_t rounds_per_split = map || geometry.clustered ? 1 : rounds;
   if (!map && one_pass && geometry.row_tiles <= kCounters) {
     // A split must be worth its share of the joining, and short enough for a float32 sum.
     constexpr int64_t kFewestRounds = 4, kMostRounds = 512;

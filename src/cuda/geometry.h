@@ -38,6 +38,8 @@ struct RowGeometry {
   /// Blocks that share a row, and how much of it each one has.
   int64_t splits = 1, split_length = 0;
   int64_t row_tiles = 1;
+  /// They form a cluster, and join their totals after every pass.
+  bool clustered = false;
 
   int threads() const { return lanes * rows; }
   int64_t round() const { return int64_t{lanes} * vector * packs; }
@@ -45,8 +47,10 @@ struct RowGeometry {
 };
 
 /// Makes a map's last axis its row, and puts last among the outer axes the one that neighbouring
-/// threads should follow. The result does not depend on the device, so neither does a sum's order.
-RowGeometry choose_rows(FusedKernel& kernel);
+/// threads should follow. Of the device, the result depends only on whether it has `clusters`.
+RowGeometry choose_rows(FusedKernel& kernel, bool clusters = false);
+/// The power of two from `at_least` up, but at most `most`.
+int power_of_two(int64_t at_least, int most);
 
 /// For a map whose stores run along its last axis and some of whose loads run along another:
 /// moves that axis next to the last, and returns true.

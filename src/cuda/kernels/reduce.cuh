@@ -66,6 +66,17 @@ using argmax = Position<T, true>;
 
 }  // namespace reducer
 
+template <bool kFirst, class A, class B>
+struct Chooser {
+  using Type = A;
+};
+template <class A, class B>
+struct Chooser<false, A, B> {
+  using Type = B;
+};
+template <bool kFirst, class A, class B>
+using Choice = typename Chooser<kFirst, A, B>::Type;
+
 /// A `Total` whose 32-bit words are `word(0)`, `word(1)`, ...
 template <class Total, class WordAt>
 __forceinline__ Total from_words(WordAt word) {
@@ -95,20 +106,30 @@ struct Team {
   /// Leaves the row's total in all its threads.
   template <class Total>
   __forceinline__ void join(Total& total) const {
-#pragma unroll
-    for (int step = 1; step < kInWarp; step *= 2) {
-      total.join(from_words<Total>(
-          [&](int i) { return __shfl_xor_sync(~0U, reinterpret_cast<u32*>(&total)[i], step * kApart); }));
-    }
+    join_in_warp<kInWarp>(total);
     if constexpr (kWarps > 1) {
       __shared__ Word<sizeof(Total)> shared[kWarps][kRows];
       auto* parts = reinterpret_cast<Total(*)[kRows]>(shared);
       __syncthreads();
       if (lane % kInWarp == 0) parts[lane / kInWarp][slot] = total;
       __syncthreads();
-      total = parts[0][slot];
+      if constexpr (kWarps > 8 && kWarps <= kInWarp) {
+        total = parts[lane % kWarps][slot];
+        join_in_warp<kWarps>(total);
+      } else {
+        total = parts[0][slot];
 #pragma unroll
-      for (int warp = 1; warp < kWarps; ++warp) total.join(parts[warp][slot]);
+        for (int warp = 1; warp < kWarps; ++warp) total.join(parts[warp][slot]);
+      }
+    }
+  }
+
+  template <int kCount, class Total>
+  __forceinline__ void join_in_warp(Total& total) const {
+#pragma unroll
+    for (int step = 1; step < kCount; step *= 2) {
+      total.join(from_words<Total>(
+          [&](int i) { return __shfl_xor_sync(~0U, reinterpret_cast<u32*>(&total)[i], step * kApart); }));
     }
   }
 

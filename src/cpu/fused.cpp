@@ -146,7 +146,7 @@ class Fused final : public CpuKernel {
   void build() {
     const std::vector<Instruction>& code = kernel_.code;
     const int size = static_cast<int>(code.size());
-    const bool keeps = tiling_.chunks == 1;
+    const bool keeps = tiling_.keeps;
     const std::vector<std::vector<bool>> work = passes_.work(kernel_, keeps);
 
     // The stage in which each value is made: 2p for the rows before pass p, 2p + 1 for pass p.
@@ -175,8 +175,11 @@ class Fused final : public CpuKernel {
       // A round to spare, for lines that start with a partial one.
       const int64_t elements =
           passes_.per_row[i] ? padded_rows_ : pitch * (tiling_.across ? tiling_.length : tiling_.rows);
-      places_[i] = add_scratch(elements + setup_.width, widened(code[i].dtype));
+      places_[i] =
+          (passes_.per_row[i] ? scratch_ : kept_)
+              .add((elements + setup_.width) * static_cast<int64_t>(size_of(widened(code[i].dtype))));
     }
+    kept_start_ = scratch_.add(kept_.size() * tiling_.chunks);
 
     const TileShape of_rows{-1, row_axis(), 1, tiling_.rows};
     const TileShape of_elements =
@@ -196,7 +199,7 @@ class Fused final : public CpuKernel {
         const Dtype lane = widened(code[i].dtype);
         const Place place = rows                 ? Place{Home::Scratch, lane, {0, 1}, places_[i]}
                             : passes_.per_row[i] ? in_scratch(places_[i], lane, 1, 0)
-                                                 : Place{Home::Scratch, lane, {pitch, 1}, places_[i]};
+                                                 : Place{Home::Given, lane, {pitch, 1}, places_[i]};
         stage[i] == now&& crosses[i] ? builder.keep(i, place) : builder.provide(i, place);
       }
       for (size_t i = 0; i < kernel_.stores.size(); ++i) {
@@ -260,6 +263,7 @@ class Fused final : public CpuKernel {
         SmallVector<int64_t, 8> offsets = rows.offsets;
         const int64_t length = locate(chunk, inner_, outer_.size(), tiling_.length, offsets.data());
         tile.offsets = offsets.data();
+        tile.given = scratch + kept_start_ + chunk * kept_.size();
         tile.lines = tiling_.across ? length : rows.count;
         tile.lanes = tiling_.across ? rows.count : length;
         for (const Fold& fold : folds_) {
@@ -319,7 +323,10 @@ class Fused final : public CpuKernel {
   Shape outer_, inner_;
   int64_t padded_rows_ = 0;
   ScratchPlan scratch_;
-  /// The scratch offset of each value that has a place.
+  /// The values along a row that are kept, for one chunk. Each chunk has such a block in scratch.
+  ScratchPlan kept_;
+  int64_t kept_start_ = 0;
+  /// The offset, in either, of each value that has a place.
   std::vector<int64_t> places_;
   std::vector<Fold> folds_;
   /// One for each pass; and one for the rows before each pass and after the last.

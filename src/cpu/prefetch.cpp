@@ -19,6 +19,10 @@ std::vector<Prefetch> choose_prefetches(const FusedKernel& kernel, const Tiling&
   const bool computes = std::ranges::any_of(kernel.code, [](const Instruction& each) {
     return each.kind == Instruction::Kind::Apply && each.op != Op::Cast;
   });
+  // A pass that computes this much has the time to ask for everything.
+  constexpr int64_t kBusy = 8;
+  const std::vector<int64_t> work = passes > 1 ? work_of_passes(kernel) : std::vector<int64_t>{0};
+  const auto busiest = static_cast<int>(std::ranges::max_element(work) - work.begin());
   std::vector<Prefetch> chosen;
   for (const Instruction& each : kernel.code) {
     if (each.kind != Instruction::Kind::Load || tiling.packed) continue;
@@ -31,8 +35,10 @@ std::vector<Prefetch> choose_prefetches(const FusedKernel& kernel, const Tiling&
         std::ranges::any_of(chosen, same_buffer))
       continue;
 
-    // Later passes work from the cache, so they take turns to ask for the next tile.
-    const int pass = passes - 1 - static_cast<int>(chosen.size()) % std::max(passes - 1, 1);
+    // Else the later passes, which work from the cache, take turns to ask for the next tile.
+    const int pass = work[busiest] >= kBusy
+                         ? busiest
+                         : passes - 1 - static_cast<int>(chosen.size()) % std::max(passes - 1, 1);
     const auto ask = [&](int64_t line_stride, int64_t elements_ahead) {
       chosen.push_back(
           {pass, {Place::Home::Buffer, each.dtype, {line_stride, 1}, elements_ahead * item, each.access}});

@@ -1,6 +1,7 @@
 #include "cpu/tiling.h"
 
 #include <algorithm>
+#include <numeric>
 #include <tuple>
 
 #include "core/util.h"
@@ -13,8 +14,10 @@ namespace {
 constexpr int64_t kStagedElements = 4096;
 // Other tiles are only as large as it takes to hide the cost of starting one.
 constexpr int64_t kDirectElements = 16384;
-// A row that is kept between passes should stay in L2.
-constexpr int64_t kLongestKeptRow = 32768;
+// A row with several passes is swept in pieces of this length, each of which is summed in float32.
+constexpr int64_t kLongestWholeRow = 32768;
+// What is kept of a longer one comes from L3, which pays only for values that take this much work.
+constexpr int64_t kLongestKeptRow = 1 << 18, kCostlyWork = 8;
 // A transposed tile reads runs of this many elements.
 constexpr int64_t kTransposedRun = 256;
 // Unaligned rows can bypass the cache only in runs so long that their tile is in L2.
@@ -35,9 +38,13 @@ void each_access(const FusedKernel& kernel, Visit visit) {
   for (const Store& store : kernel.stores) visit(kernel.strides_of(store.access));
 }
 
-/// The outer axis along which some access that is scattered along the row is adjacent, else the last.
+/// The outer axis along which some access that is scattered along the row is adjacent. Else the
+/// last, unless that makes tiles so small that starting them takes longer than running them.
 size_t row_axis_of_map(const FusedKernel& kernel) {
+  constexpr int64_t kSmallTile = 512;
   size_t chosen = kernel.outer_rank - 1;
+  for (size_t axis = chosen; axis-- > 0 && kernel.shape[chosen] * kernel.shape.back() < kSmallTile;)
+    chosen = kernel.shape[axis] > kernel.shape[chosen] ? axis : chosen;
   each_access(kernel, [&](const Strides& strides) {
     const auto* adjacent = std::find(strides.begin(), strides.begin() + kernel.outer_rank, 1);
     if (std::abs(strides.back()) > 1 && adjacent != strides.begin() + kernel.outer_rank)
@@ -80,7 +87,22 @@ int64_t work_per_element(const FusedKernel& kernel) {
   return work;
 }
 
+int64_t work_before_last_pass(const FusedKernel& kernel) {
+  const std::vector<int64_t> work = work_of_passes(kernel);
+  return std::reduce(work.begin(), work.end() - 1);
+}
+
 }  // namespace
+
+std::vector<int64_t> work_of_passes(const FusedKernel& kernel) {
+  std::vector<int64_t> totals;
+  for (const std::vector<bool>& made : Passes(kernel).work(kernel, true)) {
+    int64_t& total = totals.emplace_back();
+    for (size_t i = 0; i < made.size(); ++i)
+      total += made[i] && kernel.code[i].kind == Instruction::Kind::Apply ? info(kernel.code[i].op).cost : 0;
+  }
+  return totals;
+}
 
 Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
   const bool map = kernel.is_map();
@@ -127,12 +149,14 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
     tiling.length = std::min(length, long_runs ? kUnalignedRun : rounds_that_fit(tiling.rows));
   } else {
     const int64_t elements = staged ? kStagedElements : one_pass ? kDirectElements : 2 * kStagedElements;
-    tiling.length = std::min(length, one_pass ? std::min(elements, kLongestRun * width) : kLongestKeptRow);
+    tiling.length = std::min(length, one_pass ? std::min(elements, kLongestRun * width) : kLongestWholeRow);
     tiling.rows = std::clamp(elements / tiling.length, int64_t{1}, rows);
   }
 
   const int64_t row_length = element_count(kernel.inner_shape());
   tiling.chunks = row_length / length * ceil_div(length, tiling.length);
+  tiling.keeps = tiling.chunks == 1 || (!one_pass && work_before_last_pass(kernel) >= kCostlyWork &&
+                                        !tiling.across && tiling.rows == 1 && row_length <= kLongestKeptRow);
   tiling.row_tiles = element_count(kernel.outer_shape()) / rows * ceil_div(rows, tiling.rows);
   const int64_t tiles_per_task = ceil_div(kTaskWork, tiling.rows * tiling.length * work_per_element(kernel));
   if (map) {

@@ -14,6 +14,8 @@ struct Tiling {
   bool across = false;
   /// A map whose short rows are run end to end.
   bool packed = false;
+  /// A value that several passes need is made once.
+  bool keeps = true;
   /// The tiles along one row, and the number of runs into which they are split among threads.
   int64_t chunks = 1;
   int64_t splits = 1;
@@ -22,6 +24,9 @@ struct Tiling {
   /// A unit is one split of one tile of rows; a task is this many units.
   int64_t units_per_task = 1;
 };
+
+/// The cost in additions, for each element, of what each pass is the first to compute.
+std::vector<int64_t> work_of_passes(const FusedKernel& kernel);
 
 /// Also reorders the kernel's axes so that the two that tiles span come last among the outer and
 /// the inner ones. A map's last axis becomes its row.

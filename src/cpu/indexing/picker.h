@@ -15,9 +15,7 @@ class Picker {
 
   /// The offsets in the indexed array of `count` picks from `first` on. Throws for a bad index.
   void locate(const Arguments& arguments, int64_t first, int64_t count, int64_t* offsets) const;
-  void locate_beside(int64_t first, int64_t count, int64_t* offsets) const {
-    walk(beside_, first, count, offsets);
-  }
+  void locate_beside(int64_t first, int64_t count, int64_t* offsets) const;
   int64_t count() const { return element_count(kernel_.shape); }
   std::string listing() const;
 
@@ -27,8 +25,6 @@ class Picker {
   int64_t beside_stride;
 
  private:
-  void walk(const Layout& layout, int64_t first, int64_t count, int64_t* offsets) const;
-
   std::string_view op_;
   GatherKernel kernel_;
   Layout beside_;

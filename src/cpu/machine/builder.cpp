@@ -133,7 +133,7 @@ void SweepBuilder::emit(StepCode code, std::string_view name, int port) {
   const Sweep::Port& at = sweep_.ports_[port];
   sweep_.steps_.push_back({code, port, static_cast<int32_t>(at.lane_bytes)});
   if (!named_) return;
-  constexpr std::string_view kHomes[] = {"buffer", "counter", "scratch", "scalar", "product"};
+  constexpr std::string_view kHomes[] = {"buffer", "counter", "scratch", "scalar", "given"};
   const int64_t number = at.place.home == Home::Buffer    ? at.place.access.buffer
                          : at.place.home == Home::Scalars ? at.place.offset / 8
                                                           : port;

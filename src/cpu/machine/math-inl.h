@@ -46,8 +46,13 @@ struct Math {
   }
 
   // These two keep a NaN, which Min and Max do not on every target.
-  static HWY_INLINE V at_most(V x, double limit) { return hn::IfThenElse(hn::Gt(x, k(limit)), k(limit), x); }
-  static HWY_INLINE V at_least(V x, double limit) { return hn::IfThenElse(hn::Lt(x, k(limit)), k(limit), x); }
+  // On x86, min and max give their second operand if either is NaN.
+  static HWY_INLINE V at_most(V x, double limit) {
+    return HWY_ARCH_X86 ? hn::Min(k(limit), x) : hn::IfThenElse(hn::Gt(x, k(limit)), k(limit), x);
+  }
+  static HWY_INLINE V at_least(V x, double limit) {
+    return HWY_ARCH_X86 ? hn::Max(k(limit), x) : hn::IfThenElse(hn::Lt(x, k(limit)), k(limit), x);
+  }
 
   static HWY_INLINE V nearest_whole(V x, double factor) {
     return hn::Sub(hn::MulAdd(x, k(factor), k(kRounder)), k(kRounder));

@@ -14,7 +14,7 @@ PatchMap::PatchMap(FusedKernel kernel, Options options, ScratchPlan& scratch, bo
   lines_ = std::clamp(kTileElements / lanes_, int64_t{1}, kernel_.shape[row_axis]);
   const bool packed = lanes_ == kernel_.shape.back() && lanes_ < setup_.width / 4;
   SweepBuilder builder(kernel_, setup_, {row_axis, row_axis + 1, lines_, lanes_, packed}, scratch, named);
-  if (sum_pitch_ > 0) builder.provide(0, {Place::Home::Product, kernel_.code[0].dtype, {sum_pitch_, 1}});
+  if (sum_pitch_ > 0) builder.provide(0, {Place::Home::Given, kernel_.code[0].dtype, {sum_pitch_, 1}});
   for (const Store& store : kernel_.stores)
     builder.store(store, store.access.buffer < options.streams_below && is_streamed(kernel_, store));
   sweep_ = std::move(builder).build();
@@ -32,7 +32,7 @@ void PatchMap::run(Tile tile, const Patch& patch, const char* sums) const {
       tile.offsets = offsets.data();
       tile.lines = std::min(lines_, patch.rows - row);
       tile.lanes = std::min(lanes_, patch.columns - column);
-      if (sums != nullptr) tile.product = sums + (row * sum_pitch_ + column) * sum_item_;
+      if (sums != nullptr) tile.given = sums + (row * sum_pitch_ + column) * sum_item_;
       sweep_.run(tile);
     }
   }

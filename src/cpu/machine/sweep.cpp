@@ -15,7 +15,7 @@ char* Sweep::address_of(const Place& place, const Tile& tile) {
              (place.access.offset + tile.offsets[place.access.strides]) *
                  static_cast<int64_t>(size_of(place.dtype));
     case Home::Scalars: return static_cast<char*>(const_cast<void*>(tile.scalars)) + place.offset;
-    case Home::Product: return static_cast<char*>(const_cast<void*>(tile.product));
+    case Home::Given: return static_cast<char*>(const_cast<void*>(tile.given)) + place.offset;
     default: return tile.scratch + place.offset;
   }
 }
@@ -41,8 +41,7 @@ char* Sweep::stage_in(const Port& port, const Tile& tile) const {
   }
   const char* source = address_of(place, tile);
   auto& held = *reinterpret_cast<Staged*>(tile.scratch + port.stage);
-  if (place.home == Home::Product || held.source != source || held.lines < lines ||
-      held.lanes != tile.lanes) {
+  if (place.home == Home::Given || held.source != source || held.lines < lines || held.lanes != tile.lanes) {
     port.copy(elements, {pitch, 1}, source, place.strides, lines, tile.lanes);
     held = {source, lines, tile.lanes};
   }

@@ -17,7 +17,7 @@ struct Place {
     Counter,  // nowhere: the value is the element number of `access`
     Scratch,  // at `offset` in the thread's scratch, with room to run over
     Scalars,  // at `offset` among the kernel's scalars
-    Product,  // the tile of a matrix product, with room to run over
+    Given,    // at `offset` in what the caller gives with each tile, with room to run over
   };
 
   Home home;
@@ -36,7 +36,7 @@ struct Tile {
   const int64_t* offsets;
   int64_t lines;
   int64_t lanes;
-  const void* product = nullptr;
+  const void* given = nullptr;
 };
 
 /// A program of the accumulator machine, with what it takes to run it over a tile. The machine

@@ -23,7 +23,7 @@ constexpr int64_t kChunkAlong = 1024, kChunkAcross = 128;
 // Small tiles let the reads of one overlap the writes of the one before.
 constexpr int64_t kTileElements = 2048;
 // A shorter scan, or fewer side by side, leaves too many lanes idle.
-constexpr int64_t kShortestLine = 32, kFewestLanes = 8;
+constexpr int64_t kFewestLanes = 8;
 constexpr int64_t kElementsPerTask = 1 << 15;
 constexpr int64_t kBytesAhead = 8 << 10;
 
@@ -87,10 +87,11 @@ class Scan final : public CpuKernel {
   /// Puts the axes in the order batch, lines, lanes, and sizes the tiles.
   void arrange() {
     const int64_t outer = map_.shape[0], inner = map_.shape[2];
+    // Transposing into lines pays only for longer ones.
+    const bool is_long = length_ >= (inner == 1 ? 1 : 4) * kFewestLanes;
     // Scans that run side by side are neighbours on the inner axis if that is long enough.
-    const bool by_inner =
-        inner >= kFewestLanes || (inner > 1 && (length_ >= kShortestLine || inner >= outer));
-    along_ = inner < kFewestLanes && (length_ >= kShortestLine || std::max(outer, inner) < kFewestLanes);
+    const bool by_inner = inner >= kFewestLanes || (inner > 1 && (is_long || inner >= outer));
+    along_ = inner < kFewestLanes && (is_long || std::max(outer, inner) < kFewestLanes);
     if (!by_inner) {
       map_.move_axis(2, 0);
       map_.move_axis(1, 2);

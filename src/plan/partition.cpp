@@ -86,7 +86,10 @@ struct Reading {
 };
 
 Reading reading_of(const Node& reader, size_t input, const Shape& shape, const Strides& strides) {
-  if (reader.as<Matmul>() != nullptr && input < 2) return {is_matrix_in_place(shape, strides), 2};
+  const auto* product = reader.as<Matmul>();
+  if (product != nullptr && product->needs_row_major(input))
+    return {is_row_major(shape, strides), shape.size()};
+  if (product != nullptr && input < 2) return {is_matrix_in_place(shape, strides), 2};
   switch (need_of(reader, input)) {
     case Need::RowMajor: return {is_row_major(shape, strides), shape.size()};
     case Need::AdjacentLastAxis: return {shape.empty() || shape.back() == 1 || strides.back() == 1, 1};

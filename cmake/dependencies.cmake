@@ -14,6 +14,10 @@ macro(wootz_find_dependencies)
     HINTS ENV CUDA_HOME /usr/local/cuda "${WOOTZ_FETCHED}"
     PATH_SUFFIXES include targets/x86_64-linux/include targets/sbsa-linux/include)
 
+  find_path(WOOTZ_CUFFT_INCLUDE cufft.h HINTS "${WOOTZ_CUDA_INCLUDE}" "${WOOTZ_FETCHED}"
+    PATH_SUFFIXES targets/x86_64-linux/include targets/sbsa-linux/include)
+  find_path(WOOTZ_CUDNN_INCLUDE cudnn_graph.h HINTS "${WOOTZ_CUDA_INCLUDE}")
+
   set(missing "")
   if(WOOTZ_TESTS)
     find_package(doctest CONFIG QUIET)
@@ -22,7 +26,8 @@ macro(wootz_find_dependencies)
     endif()
   endif()
   foreach(found_and_name IN ITEMS hwy_FOUND:highway fmt_FOUND:fmt WOOTZ_XXHASH_INCLUDE:xxhash
-      WOOTZ_DLPACK_INCLUDE:dlpack WOOTZ_CUDA_INCLUDE:cuda-headers)
+      WOOTZ_DLPACK_INCLUDE:dlpack WOOTZ_CUDA_INCLUDE:cuda-headers WOOTZ_CUFFT_INCLUDE:cufft-headers
+      WOOTZ_CUDNN_INCLUDE:cudnn-headers)
     string(REPLACE ":" ";" pair ${found_and_name})
     list(POP_FRONT pair found)
     if(NOT ${found})
@@ -54,3 +59,7 @@ if(missing)
     "the build can fetch them.\n${fetch_error}")
 endif()
 find_package(Threads REQUIRED)
+
+# Only the two files that call cuFFT and cuDNN see their headers.
+set_property(SOURCE src/cuda/fft/cufft.cpp PROPERTY COMPILE_OPTIONS -idirafter ${WOOTZ_CUFFT_INCLUDE})
+set_property(SOURCE src/cuda/conv/cudnn.cpp PROPERTY COMPILE_OPTIONS -idirafter ${WOOTZ_CUDNN_INCLUDE})

@@ -18,6 +18,8 @@ PACKAGES = {
         "cuda-nvrtc-dev": "13.0.88",
         "libcublas-dev": "13.1.0.3",
     },
+    "cudnn-headers": {"libcudnn-dev": "9.12.0.46"},
+    "cufft-headers": {"libcufft-dev": "12.0.0.61"},
 }
 
 

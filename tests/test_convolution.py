@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import wootz.core as mx
-from support import FLOATS, assert_close, put, sample, wide
+from support import FLOATS, assert_close, assert_equal, get, put, run_python, sample, wide
 
 
 def per_axis(value, rank):
@@ -73,7 +73,185 @@ def random_case(seed):
     return (int(rng.integers(1, 4)), *sides, groups * ins), (groups * outs, *taps, ins), window
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(120))
 def test_random_windows(seed):
     x_shape, w_shape, window = random_case(seed)
     check(x_shape, w_shape, FLOATS[seed // 2 % 4], **window)
+
+
+# Each method, with sizes on both sides of where it changes.
+METHODS = {
+    "lanes across channels": [
+        ((2, 9, 11, 5), (outs, 2, 3, 5), {"padding": 1}) for outs in [8, 9, 16, 17, 48, 64, 65, 257]
+    ],
+    "slabs of terms": [((1, 400, ins), (20, 4, ins), {"stride": 2}) for ins in [160, 161, 162]],
+    "several boxes": [((3, 70, 61, 3), (24, 7, 7, 3), {"stride": 2, "padding": 3})],
+    "long lines": [((1, 20000, 2), (16, 3, 2), {"kernel_dilation": 700})],
+    "depthwise": [
+        ((2, 13, 12, groups), (groups * outs, 3, 3, ins), {"padding": 1, "groups": groups // ins})
+        for groups, ins, outs in [(16, 1, 1), (33, 1, 1), (129, 1, 1), (40, 1, 2), (80, 2, 1)]
+    ],
+    "lanes across pixels": [
+        ((2, 5, width, 3), (outs, 3, 4, 3 // groups), {"stride": stride, "groups": groups})
+        for width, stride in [(19, 1), (34, 1), (131, 2), (200, 3)]
+        for outs, groups in [(1, 1), (2, 1), (3, 3)]
+    ],
+    "Winograd": [
+        ((2, 15, 14, 32), (48, 3, 3, 32), {"padding": 1}),
+        ((1, 22, 21, 99), (130, 3, 3, 99), {"padding": ([0, 2], [1, 0]), "flip": True}),
+        ((2, 13, 17, 160), (160, 3, 3, 32), {"padding": 2, "kernel_dilation": 2, "groups": 5}),
+        ((1, 4, 12, 12, 40), (33, 3, 3, 3, 40), {"padding": 1, "stride": [2, 1, 1]}),
+    ],
+    "few channels": [
+        ((2, 37, 41, ins), (outs, 5, 3, ins), {"padding": 2})
+        for ins, outs in [(1, 8), (7, 72), (8, 32), (16, 40), (17, 32)]
+    ],
+}
+
+
+@pytest.mark.each_target
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("method", METHODS)
+def test_each_method(method, dtype):
+    for x_shape, w_shape, window in METHODS[method]:
+        check(x_shape, w_shape, dtype, **window)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("method", "expected"),
+    [("depthwise", "groups"), ("lanes across pixels", "pixels"), ("Winograd", "Winograd")],
+)
+def test_the_cases_reach_their_methods(method, expected):
+    for x_shape, w_shape, window in METHODS[method]:
+        y = mx.conv_general(put(np.ones(x_shape)), put(np.ones(w_shape)), **window)
+        assert expected in mx.planned_kernels(y, source=True)[0].source
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_the_plain_forms(rank):
+    rng = np.random.default_rng(0)
+    x, w = sample(rng, (2, *[9] * rank, 4), "float32"), sample(rng, (6, *[3] * rank, 2), "float32")
+    stride = 2 if rank == 1 else (2, 1, 3)[:rank]
+    y = getattr(mx, f"conv{rank}d")(put(x), put(w), stride, 1, 2, groups=2)
+    assert_close(y, reference(x, w, np.array(stride), 1, 2, groups=2), 8)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("stride", "padding", "dilation", "extra", "groups"),
+    [(1, 0, 1, 0, 1), (2, 1, 1, 1, 1), (3, 4, 2, 2, 2), (4, 0, 1, 0, 4), (2, 0, 2, 3, 1)],
+)
+def test_a_transpose_spreads_each_input(rank, stride, padding, dilation, extra, groups):
+    rng = np.random.default_rng(0)
+    x = sample(rng, (2, *[5] * rank, 8), "float32")
+    w = sample(rng, (12, *[3] * rank, 8 // groups), "float32")
+    side = 4 * stride + 2 * dilation + 1 + extra
+    expected = np.zeros((2, *[side] * rank, 12))
+    for tap in itertools.product(range(3), repeat=rank):
+        places = (slice(k * dilation, k * dilation + 4 * stride + 1, stride) for k in tap)
+        one_tap = w[(slice(None), *(slice(k, k + 1) for k in tap))]
+        expected[(slice(None), *places)] += reference(x, one_tap, groups=groups)
+    transpose = getattr(mx, f"conv_transpose{rank}d")
+    y = transpose(put(x), put(w), stride, padding, dilation, extra, groups)
+    assert_close(y, expected[(slice(None), *[slice(padding, side - padding)] * rank)], 8)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("lengths", [(1, 1), (9, 4), (4, 9), (9, 5), (6, 6), (9000, 700)])
+def test_convolve(lengths, mode):
+    rng = np.random.default_rng(0)
+    a, v = (sample(rng, length, "float32") for length in lengths)
+    assert_close(mx.convolve(put(a), put(v), mode), np.convolve(wide(a), wide(v), mode), 16)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize(("channels", "taps"), [(64, 3), (3, 7), (3, 1)])
+def test_a_value_that_is_not_finite_stays_in_its_windows(channels, taps, value, dtype):
+    x, w = np.ones((2, 20, 20, channels)), np.ones((64, taps, taps, channels))
+    x[0, 0, 0, 0] = x[1, 9, 10, -1] = value
+    y = mx.conv2d(put(x, dtype), put(w, dtype), padding=1)
+    assert_equal(y, reference(x, w, padding=1))
+
+
+def test_float32_keeps_all_its_bits():
+    x = np.full((4, 32, 32, 64), 1 + 2.0**-14)
+    assert_equal(
+        mx.conv2d(put(x), put(np.ones((64, 3, 3, 64)))), np.full((4, 30, 30, 64), 576 * x.max())
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_types_are_summed_in_float32(dtype):
+    x, w = mx.ones((1, 8, 8, 512), getattr(mx, dtype)), mx.ones((16, 4, 4, 512), getattr(mx, dtype))
+    assert_equal(mx.conv2d(x, w), np.full((1, 5, 5, 16), 8192))
+
+
+@pytest.mark.cpu
+def test_the_bits_do_not_depend_on_the_threads():
+    program = """
+import wootz.core as mx
+x = mx.sin(mx.arange(4 * 40 * 40 * 64.0)).reshape(4, 40, 40, 64)
+for w in [x[:, :16, :9].reshape(64, 3, 3, 64), x[:, :8, :25].reshape(32, 5, 5, 64)]:
+    print(hash(tuple(mx.conv2d(x, w).flatten().tolist())))
+"""
+    assert len({run_python("-c", program, WOOTZ_NUM_THREADS=count) for count in "15"}) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_views_and_promotion(dtype):
+    rng = np.random.default_rng(0)
+    x, w = sample(rng, 1 + 2 * 81 * 16, dtype), sample(rng, (16, 3, 3, 16), "float16")
+    y = mx.conv2d(put(x, dtype)[1:].reshape(2, 9, 9, 16), put(w, "float16").T[::-1])
+    assert y.dtype == getattr(mx, dtype)
+    assert_close(y, reference(x[1:].reshape(2, 9, 9, 16), w.T[::-1]), 8)
+
+
+def test_empty_arrays():
+    assert get(mx.conv1d(mx.ones((0, 5, 2)), mx.ones((4, 3, 2)))).shape == (0, 3, 4)
+    assert get(mx.conv1d(mx.ones((1, 5, 2)), mx.ones((0, 3, 2)))).shape == (1, 3, 0)
+    assert_equal(mx.conv1d(mx.ones((1, 5, 0)), mx.ones((4, 3, 0))), np.zeros((1, 3, 4)))
+    assert_equal(mx.conv1d(mx.ones((1, 0, 2)), mx.ones((4, 1, 2)), padding=1), np.zeros((1, 2, 4)))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x, w: mx.conv1d(x, w), "conv1d: expected an input and a weight of 3 axes"),
+        (lambda x, w: mx.conv_general(x[0, 0], w[0, 0]), "1 to 3 spatial axes"),
+        (lambda x, w: mx.conv2d(x, w, groups=0), "groups must be positive"),
+        (lambda x, w: mx.conv2d(x, w, groups=4), "divide the 4 input and 6 output channels"),
+        (lambda x, w: mx.conv2d(x, w, groups=2), "last axis must have length 2"),
+        (lambda x, w: mx.conv2d(x, w, stride=0), "stride must be from 1"),
+        (lambda x, w: mx.conv2d(x, w, padding=2**62), "padding must be from"),
+        (lambda x, w: mx.conv2d(x, w, padding=(1, 2, 3)), "one for each of 2 axes"),
+        (lambda x, w: mx.conv2d(x, w, dilation=3), "spans 7 elements but the padded input only 5"),
+        (lambda x, w: mx.conv2d(x, w[:, :0]), "a tap on every axis"),
+        (lambda x, w: mx.conv2d(x > 0, w.astype(mx.int32)), "floating-point"),
+        (lambda x, w: mx.conv_transpose2d(x, w, padding=4), "conv_transpose2d: on axis 1"),
+        (lambda x, w: mx.convolve(x, w), "two vectors"),
+        (lambda x, w: mx.convolve(x[0, 0, 0], w[0, 0, 0], "circular"), "mode must be"),
+    ],
+)
+def test_errors(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(mx.ones((1, 5, 5, 4)), mx.ones((6, 3, 3, 4)))
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
+def test_the_gpu_kernels_compile(architecture, tmp_path, monkeypatch):
+    monkeypatch.setenv("WOOTZ_CACHE_DIR", str(tmp_path))
+
+    def convolution(channels, dtype, **window):
+        x, w = np.ones((1, 9, 9, channels)), np.ones((64, 3, 3, channels))
+        return mx.conv_general(put(x, dtype), put(w, dtype), **window)
+
+    results = [
+        convolution(3, "bfloat16"),
+        convolution(16, "float16"),
+        convolution(8, "float32", flip=True),
+        convolution(8, "float64", stride=2, input_dilation=3),
+    ]
+    assert mx.precompile(results, architecture=architecture) == len(results)

@@ -12,6 +12,12 @@ void flip_taps(ConvolutionProblem& problem) {
 
 }  // namespace
 
+int64_t ConvolutionProblem::largest_array() const {
+  return groups * std::max({batch * product_of(&Axis::inputs) * in_channels,
+                            batch * product_of(&Axis::outputs) * out_channels,
+                            product_of(&Axis::taps) * in_channels * out_channels});
+}
+
 ConvolutionProblem ConvolutionProblem::transposed() const {
   ConvolutionProblem other = *this;
   std::swap(other.input, other.output);

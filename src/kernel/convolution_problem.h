@@ -36,6 +36,8 @@ struct ConvolutionProblem {
   int64_t product_of(int64_t Axis::* length) const {
     return axes[0].*length * axes[1].*length * axes[2].*length;
   }
+  /// In elements.
+  int64_t largest_array() const;
   /// The problem in which input and output have changed places.
   ConvolutionProblem transposed() const;
 };

@@ -14,6 +14,18 @@ namespace {
 
 using Square = Vector[kLanes];
 
+template <int kApart>
+HWY_INLINE void exchange_blocks(Square& v) {
+  HWY_UNROLL(8)
+  for (int pair = 0; pair < kLanes / 2; ++pair) {
+    const int i = pair + pair / kApart * kApart;
+    const Vector a = v[i], b = v[i + kApart];
+    v[i] = kApart == 4 ? hn::InterleaveEvenBlocks(kFloats, a, b) : hn::ConcatLowerLower(kFloats, b, a);
+    v[i + kApart] =
+        kApart == 4 ? hn::InterleaveOddBlocks(kFloats, a, b) : hn::ConcatUpperUpper(kFloats, b, a);
+  }
+}
+
 /// Transposes 4 by 4 floats within each 16 bytes, by the shuffles that every CPU does fastest, and
 /// then those blocks.
 HWY_INLINE void transpose(Square& v) {
@@ -33,17 +45,8 @@ HWY_INLINE void transpose(Square& v) {
     v[i] = low_pairs(a, c), v[i + 1] = high_pairs(a, c), v[i + 2] = low_pairs(b, d),
     v[i + 3] = high_pairs(b, d);
   }
-  HWY_UNROLL(2)
-  for (int apart = 4; apart < kLanes; apart *= 2) {
-    HWY_UNROLL(8)
-    for (int pair = 0; pair < kLanes / 2; ++pair) {
-      const int i = pair + pair / apart * apart;
-      const Vector a = v[i], b = v[i + apart];
-      v[i] = apart == 4 ? hn::InterleaveEvenBlocks(kFloats, a, b) : hn::ConcatLowerLower(kFloats, b, a);
-      v[i + apart] =
-          apart == 4 ? hn::InterleaveOddBlocks(kFloats, a, b) : hn::ConcatUpperUpper(kFloats, b, a);
-    }
-  }
+  if constexpr (kLanes > 4) exchange_blocks<4>(v);
+  if constexpr (kLanes > 8) exchange_blocks<8>(v);
 }
 
 /// Calls `block(whole, at, count)` for each run of a vector's length, with `whole` as a constant that
@@ -118,12 +121,13 @@ HWY_INLINE void store_numbers(Point value, Complex* to, int64_t count = kLanes, 
 }
 
 void load_columns(float* points, const Strip<const Complex>& strip) {
-  // The hardware does not follow steps of a page or more.
-  constexpr int64_t kPage = 4096 / sizeof(Complex), kLinesAhead = 16;
+  // The hardware does not follow long steps. Lines that are far apart would evict each other before
+  // the next strip's turn, so for those it is this strip that is fetched.
+  constexpr int64_t kFarApart = 512, kLinesAhead = 16, kPerLine = kCacheLine / sizeof(Complex);
   const auto [data, pitch, lanes, length] = strip;
+  const int64_t ahead = pitch >= kFarApart ? kLinesAhead * pitch + kPerLine - 1 : kLanes;
   for (int64_t i = 0; i < length; ++i) {
-    for (int64_t at = 0; 2 * pitch >= kPage && at <= kLanes; at += kCacheLine / sizeof(Complex))
-      prefetch_to_l2(data + (i + kLinesAhead) * pitch + std::min(at, kLanes - 1));
+    for (int64_t at = 0; at < kLanes; at += kPerLine) prefetch_to_l2(data + i * pitch + ahead + at);
     store_point(load_numbers(data + i * pitch, lanes), points + i * kPointFloats);
   }
 }

@@ -91,6 +91,17 @@ METHODS = {
         ((2, 13, 12, groups), (groups * outs, 3, 3, ins), {"padding": 1, "groups": groups // ins})
         for groups, ins, outs in [(16, 1, 1), (33, 1, 1), (129, 1, 1), (40, 1, 2), (80, 2, 1)]
     ],
+    "depthwise lines": [
+        ((2, 6, width, 17), (17, 2, taps, 1), {"padding": taps, "groups": 17, "stride": stride})
+        for width, taps, stride in [
+            (1, 1, 1),
+            (5, 2, 1),
+            (30, 7, 1),
+            (9, 5, 2),
+            (33, 3, 2),
+            (9, 3, 3),
+        ]
+    ],
     "lanes across pixels": [
         ((2, 5, width, 3), (outs, 3, 4, 3 // groups), {"stride": stride, "groups": groups})
         for width, stride in [(19, 1), (34, 1), (131, 2), (200, 3)]

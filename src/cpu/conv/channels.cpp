@@ -24,10 +24,7 @@ Lanes choose_lanes(const ConvolutionProblem& problem, int64_t line) {
 Channels::Channels(const ConvolutionProblem& problem, Lanes across, bool pairs, int64_t most_columns)
     : code(microkernels(problem.dtype)),
       across(across),
-      per_term(pairs && across == Lanes::Channels && code.copy_pairs != nullptr &&
-                       problem.in_channels % 2 == 0
-                   ? 2
-                   : 1),
+      per_term(pairs && across == Lanes::Channels && code.copy_pairs != nullptr ? 2 : 1),
       item(static_cast<int64_t>(size_of(problem.dtype))),
       sum_item(static_cast<int64_t>(size_of(widened(problem.dtype)))),
       in_channels(problem.in_channels),

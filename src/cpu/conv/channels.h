@@ -54,7 +54,7 @@ struct Channels {
 
   Microkernels code;
   Lanes across;
-  /// How many input channels make one term.
+  /// How many products make one term.
   int64_t per_term;
   /// Bytes of an element and of a sum.
   int64_t item, sum_item;

@@ -15,7 +15,9 @@ class Convolution final : public CpuKernel {
     for (const conv::Phase& phase : phases_) {
       Methods& methods = methods_.emplace_back();
       if (auto winograd = conv::winograd_method(problem, phase)) methods.push_back(std::move(winograd));
-      methods.push_back((problem.makes_weight ? conv::direct_gradient : conv::direct_output)(problem, phase));
+      std::unique_ptr<conv::Method> sure = conv::depthwise_method(problem, phase);
+      if (!sure) sure = (problem.makes_weight ? conv::direct_gradient : conv::direct_output)(problem, phase);
+      methods.push_back(std::move(sure));
       for (const auto& method : methods)
         workspace_bytes_ = std::max(workspace_bytes_, method->workspace_bytes);
       reached += problem.makes_weight ? phase.taps() * problem.in_channels : phase.pixels();

@@ -26,13 +26,18 @@ int64_t most_columns(const ConvolutionProblem& problem, const Phase& phase) {
                                                                                              : kWide;
 }
 
+/// An odd number of channels is padded, which only the last group of a stage could be.
+bool can_pair(const ConvolutionProblem& problem) {
+  return problem.in_channels % 2 == 0 || (problem.groups == 1 && problem.in_channels > 1);
+}
+
 class DirectOutput final : public Method {
  public:
   DirectOutput(const ConvolutionProblem& problem, const Phase& phase)
       : phase_(phase),
-        channels_(problem, choose_lanes(problem, phase.output.back().length), true,
+        channels_(problem, choose_lanes(problem, phase.output.back().length), can_pair(problem),
                   most_columns(problem, phase)),
-        depth_(problem.in_channels / channels_.per_term),
+        depth_(ceil_div(problem.in_channels, channels_.per_term)),
         term_count_(phase.taps() * depth_),
         slab_(ceil_div(term_count_, ceil_div(term_count_, kLongestSlab))) {
     const Stage::Format in = channels_.format(depth_), out = channels_.format(channels_.slices[0].channels);
@@ -108,10 +113,12 @@ class DirectOutput final : public Method {
     char* lines = item == channels_.sum_item ? to : memory + unconverted_;
 
     for (int64_t line = begin, count = 0; line < end; line += count) {
-      const int64_t tap = line / channels_.in_channels, channel = line % channels_.in_channels;
-      count = std::min(channels_.in_channels - channel, end - line);
-      channels_.read_weights(lines + (line - begin) * line_bytes, weight, panel, phase_.tap_offset(tap),
-                             channel, count);
+      const int64_t per_tap = depth_ * channels_.per_term, tap = line / per_tap, channel = line % per_tap;
+      count = std::min(per_tap - channel, end - line);
+      const int64_t real = std::min(count, channels_.in_channels - channel);
+      char* first = lines + (line - begin) * line_bytes;
+      channels_.read_weights(first, weight, panel, phase_.tap_offset(tap), channel, real);
+      std::fill(first + real * line_bytes, first + count * line_bytes, 0);
     }
     if (channels_.per_term == 2) {
       channels_.code.pair_lines(to, lines, end - begin, panel.padded);
@@ -124,7 +131,7 @@ class DirectOutput final : public Method {
     const Microkernels& code = channels_.code;
     char* memory = scratch(scratch_bytes_);
     input_.fill(memory + staged_, arrays.input + slice.group * channels_.in_channels * channels_.item, box,
-                slice.groups * depth_, channels_.per_term == 2 ? code.copy_pairs : code.widen);
+                slice.groups * channels_.in_channels, channels_.per_term == 2 ? code.copy_pairs : code.widen);
 
     char* output = arrays.output + channels_.start(slice) * channels_.item;
     char* sums = in_place_ ? output : memory + sums_;

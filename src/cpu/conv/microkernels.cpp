@@ -162,6 +162,26 @@ void add_parts(char* sums, int64_t pitch, int64_t parts, int64_t count) {
   }
 }
 
+[[maybe_unused]] void copy_pairs(char* to, int64_t to_pitch, const char* from, int64_t from_pitch,
+                                 int64_t lines, int64_t count) {
+  if (count % 2 == 0) return convert<float, float>(to, to_pitch, from, from_pitch, lines, count / 2);
+  const hn::CappedTag<uint16_t, 8> d;
+  for (int64_t line = 0; line < lines; ++line, to += to_pitch, from += from_pitch) {
+    for (int64_t i = 0; i < count; i += hn::MaxLanes(d)) {
+      hn::StoreN(hn::LoadN(d, reinterpret_cast<const uint16_t*>(from) + i, count - i), d,
+                 reinterpret_cast<uint16_t*>(to) + i, count + 1 - i);
+    }
+  }
+}
+
+[[maybe_unused]] void pair_widened(char* sums, const char* more, int64_t bytes) {
+  const hn::ScalableTag<uint32_t> d;
+  auto* high = reinterpret_cast<uint32_t*>(sums);
+  const auto* low = reinterpret_cast<const uint32_t*>(more);
+  for (int64_t i = 0; i < bytes / 4; i += kLanes<uint32_t>)
+    hn::Store(hn::Or(hn::Load(d, high + i), hn::ShiftRight<16>(hn::Load(d, low + i))), d, high + i);
+}
+
 [[maybe_unused]] void pair_lines(char* to, const char* from, int64_t lines, int64_t count) {
   const hn::Rebind<uint16_t, hn::ScalableTag<float>> d;
   for (int64_t line = 0; line < lines; line += 2) {
@@ -186,7 +206,8 @@ Microkernels microkernels_for() {
                     add_parts<Sum>};
   if constexpr (HWY_NATIVE_DOT_BF16 && std::same_as<T, bfloat16_t>) {
     code.multiply_pairs = widths<Sum, Lanes::Channels, true, kWidest>();
-    code.copy_pairs = convert<Sum, Sum>;
+    code.copy_pairs = copy_pairs;
+    code.pair_widened = pair_widened;
     code.pair_lines = pair_lines;
   }
   return code;

@@ -56,9 +56,12 @@ struct Microkernels {
 
   /// If the CPU multiplies the dtype in pairs: `Lanes::Channels` on words of two neighbouring terms.
   Widths multiply_pairs;
+  /// Pads an odd `count` with a zero.
   Convert copy_pairs;
   /// Makes one line of pairs from every two lines of `count` elements.
   void (*pair_lines)(char* to, const char* from, int64_t lines, int64_t count);
+  /// Puts each widened element of `more` in the unused half of one of `sums`, which makes it a pair.
+  void (*pair_widened)(char* sums, const char* more, int64_t bytes);
 };
 
 Microkernels microkernels(Dtype dtype);

@@ -59,7 +59,8 @@ class Method {
 
 std::unique_ptr<Method> direct_output(const ConvolutionProblem& problem, const Phase& phase);
 std::unique_ptr<Method> direct_gradient(const ConvolutionProblem& problem, const Phase& phase);
-/// Null unless it applies, and is faster than the direct method.
+/// Each is null unless it applies, and is faster than the direct method.
+std::unique_ptr<Method> depthwise_method(const ConvolutionProblem& problem, const Phase& phase);
 std::unique_ptr<Method> winograd_method(const ConvolutionProblem& problem, const Phase& phase);
 
 }  // namespace wootz::cpu::conv

@@ -36,7 +36,7 @@ inline std::span<const int64_t> list_offsets(int64_t* to, int64_t count, int64_t
 class Stage {
  public:
   struct Format {
-    /// Of one pixel, in staged elements.
+    /// Of one pixel, in staged elements, each of which may be a pair.
     int64_t channels;
     /// Channel `c` goes to plane `c % planes`.
     int64_t planes;

@@ -331,7 +331,7 @@ bool pays(const ConvolutionProblem& problem, const Phase& phase, const Tiles& ti
   const double weights = static_cast<double>(problem.in_channels) * vectors(problem.out_channels);
   const double tile =
       kPoints * weights + kTileCost * (vectors(problem.in_channels) + vectors(problem.out_channels));
-  const bool in_pairs = code.copy_pairs != nullptr && !problem.makes_weight;
+  const bool in_pairs = code.copy_pairs != nullptr;
   return static_cast<double>(tiles.size()) * tile + kWeightCost * weights <
          static_cast<double>(phase.pixels()) * kTaps * weights / (in_pairs ? 2 : 1);
 }

@@ -12,7 +12,8 @@ CASES = [
     ((5000, 6), 1),
     ((300, 16), 1),
     ((300, 95), 1),
-    ((300, 97), 1),
+    ((300, 127), 1),
+    ((300, 128), 1),
     ((33, 4096), 1),
     ((3, 200_001), 1),
     ((3000, 4100), 0),
@@ -140,3 +141,18 @@ results = [x.sum(), x.sum(0), x.var(1), x @ x.T, x[:40] @ x[:50].T, x[0] @ x.T, 
 print(hashlib.sha256(b"".join(np.array(each).tobytes() for each in results)).hexdigest())
 """
     assert len({run_python("-c", program, WOOTZ_NUM_THREADS=n) for n in "137"}) == 1
+
+
+@pytest.mark.each_target
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "float64"])
+def test_short_rows_that_lie_end_to_end(dtype):
+    rng = np.random.default_rng(9)
+    for length in [2, 3, 4, 5, 8, 9, 16, 17, 33]:
+        a, b = sample(rng, (3, 701, length), dtype), sample(rng, (3, 1, length), dtype)
+        product = put(a, dtype) * put(b, dtype)
+        results = [product.min(-1), product.max(-1), (product > 0).sum(-1)]
+        mx.eval(results)
+        for got, reduce in zip(
+            results, [np.min, np.max, lambda x, axis: (x > 0).sum(axis)], strict=True
+        ):
+            assert_equal(got, reduce(a * b, -1))

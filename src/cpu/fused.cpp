@@ -129,6 +129,13 @@ class Fused final : public CpuKernel {
     Fold fold{value, pass, finds_position(reduce.reducer), fold_code(reduce.reducer, lane, setup_.wide),
               totals_code(reduce.reducer, lane)};
     fold.values = fold.positions ? add_scratch(padded_rows_, lane) : places_[value];
+    if (tiling_.packed) {
+      // The sweep only leaves the elements in scratch.
+      fold.partials = add_scratch(padded_rows_ * tiling_.length + setup_.width, lane);
+      builder.fold(reduce.args[0], reduce.reducer, setup_.machine.store(lane, setup_.wide, false),
+                   in_scratch(fold.partials, lane, tiling_.length, 1), {});
+      return folds_.push_back(fold);
+    }
     fold.position_values = fold.positions ? add_scratch(padded_rows_, lane) : 0;
     fold.partials = tiling_.across ? fold.values : add_scratch(tiling_.rows * per_vector, lane);
     fold.position_partials = tiling_.across || !fold.positions ? fold.position_values
@@ -267,13 +274,15 @@ class Fused final : public CpuKernel {
         tile.lines = tiling_.across ? length : rows.count;
         tile.lanes = tiling_.across ? rows.count : length;
         for (const Fold& fold : folds_) {
-          if (fold.pass == pass) reset(fold, scratch, rows.count);
+          if (fold.pass == pass && !tiling_.packed) reset(fold, scratch, rows.count);
         }
         sweeps_[pass].run(tile);
         for (size_t i = 0; i < folds_.size(); ++i) {
           const Fold& fold = folds_[i];
           if (fold.pass != pass) continue;
-          if (!tiling_.across) {
+          if (tiling_.packed) {
+            fold.code.packed(scratch + fold.partials, length, scratch + fold.values, rows.count);
+          } else if (!tiling_.across) {
             fold.code.collapse(scratch + fold.partials, scratch + fold.position_partials,
                                scratch + fold.values, scratch + fold.position_values, rows.count);
           }

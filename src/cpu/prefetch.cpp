@@ -25,7 +25,7 @@ std::vector<Prefetch> choose_prefetches(const FusedKernel& kernel, const Tiling&
   const auto busiest = static_cast<int>(std::ranges::max_element(work) - work.begin());
   std::vector<Prefetch> chosen;
   for (const Instruction& each : kernel.code) {
-    if (each.kind != Instruction::Kind::Load || tiling.packed) continue;
+    if (each.kind != Instruction::Kind::Load) continue;
     const Strides& strides = kernel.strides_of(each.access);
     const auto item = static_cast<int64_t>(size_of(each.dtype));
     const auto same_buffer = [&](const Prefetch& other) {
@@ -46,7 +46,9 @@ std::vector<Prefetch> choose_prefetches(const FusedKernel& kernel, const Tiling&
     const int64_t next_row = strides[kernel.outer_rank - 1];
     const int64_t next_element = strides.back();
     const bool end_to_end = next_element == 1 && next_row == tiling.length;
-    if (tiling.across) {
+    if (tiling.packed) {
+      if (end_to_end) ask(next_row, kBytesAhead / item);
+    } else if (tiling.across) {
       if (end_to_end) ask(tiling.rows, 2 * tiling.rows * tiling.length);
       if (next_row == 1 && !end_to_end && passes == 1)
         ask(next_element, next_element * std::max<int64_t>(kBytesAhead / (tiling.rows * item), 2));

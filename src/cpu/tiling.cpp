@@ -75,6 +75,18 @@ bool streams_unaligned_rows(const FusedKernel& kernel) {
   });
 }
 
+/// Whether a reduction's rows lie end to end in all that it reads, or are all the same.
+bool can_pack(const FusedKernel& kernel) {
+  const auto fits = [&](const Instruction& each) {
+    if (each.kind == Instruction::Kind::Reduce) return !finds_position(each.reducer);
+    if (each.access.strides < 0) return true;
+    const Strides& strides = kernel.strides_of(each.access);
+    const int64_t next_row = strides[kernel.outer_rank - 1];
+    return next_row == 0 || (next_row == kernel.shape.back() && strides.back() == 1);
+  };
+  return kernel.shape.size() == kernel.outer_rank + 1 && std::ranges::all_of(kernel.code, fits);
+}
+
 int64_t work_per_element(const FusedKernel& kernel) {
   // A load or a store costs about as much as this many additions.
   constexpr int64_t kMoveWork = 2;
@@ -118,7 +130,10 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
   const Instruction* load = kernel.main_load();
   const bool columns = load != nullptr && kernel.strides_of(load->access)[row_axis] == 1 &&
                        kernel.strides_of(load->access).back() != 1;
-  tiling.across = !map && ((length < width * 3 / 4 && rows > length) || (columns && rows >= width / 2));
+  tiling.packed = map ? rows > 1 && length < 2 * width && length % width != 0
+                      : one_pass && length < width && rows > length && can_pack(kernel);
+  tiling.across =
+      !map && !tiling.packed && ((length < width * 3 / 4 && rows > length) || (columns && rows >= width / 2));
   const size_t lane_axis = tiling.across ? row_axis : kernel.shape.size() - 1;
   const size_t line_axis = tiling.across ? kernel.shape.size() - 1 : row_axis;
   bool staged = false;
@@ -139,10 +154,9 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
   if (tiling.across) {
     tiling.length = std::min(length, one_pass ? kLongestRun : 2 * kLongestRun);
     tiling.rows = std::min(rows, staged || !one_pass ? rounds_that_fit(tiling.length) : kStagedElements);
-  } else if (map && rows > 1 && length < 2 * width && length % width != 0) {
-    tiling.packed = true;
+  } else if (tiling.packed) {
     tiling.length = length;
-    tiling.rows = std::min(rows, std::max(kStagedElements / length / 16, int64_t{2}) * 16);
+    tiling.rows = std::min(rows, std::max(kStagedElements / 2 / length / 16, int64_t{2}) * 16);
   } else if (transposed && one_pass) {
     const bool long_runs = map && streams_unaligned_rows(kernel);
     tiling.rows = std::min(rows, long_runs ? kTransposedRun / 2 : kTransposedRun);

@@ -12,7 +12,7 @@ struct Tiling {
   int64_t length;
   /// Vector lanes run across the rows instead of along them: for short rows and for columns.
   bool across = false;
-  /// A map whose short rows are run end to end.
+  /// Short rows are run end to end.
   bool packed = false;
   /// A value that several passes need is made once.
   bool keeps = true;

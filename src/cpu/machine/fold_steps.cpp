@@ -94,6 +94,49 @@ struct Fold {
     }
   }
 
+  /// `vector(i)` has `kWays` lanes for each of its rows. Neighbouring lanes are combined, two vectors
+  /// at a time, until one vector has a lane for each row.
+  template <int kWays, class VectorAt>
+  static HWY_INLINE V merge(int first, const VectorAt& vector) {
+    if constexpr (kWays == 1) {
+      return vector(first);
+    } else {
+      const V low = merge<kWays / 2>(first, vector);
+      const V high = merge<kWays / 2>(first + kWays / 2, vector);
+      return combine(hn::ConcatEven(d, high, low), hn::ConcatOdd(d, high, low));
+    }
+  }
+
+  template <int kWays = 4>
+  static void packed(const void* elements, int64_t length, void* values, int64_t rows) {
+    const T* from = static_cast<const T*>(elements);
+    const auto each_group = [&](auto ways, const auto& vector) HWY_ATTR {
+      for (int64_t row = 0; row < rows; row += kLanes<T>, from += kLanes<T> * length)
+        hn::Store(merge<ways>(0, vector), d, static_cast<T*>(values) + row);
+    };
+    if constexpr (kWays < kLanes<T>) {
+      if (length > kWays) return packed<2 * kWays>(elements, length, values, rows);
+      const auto way = hn::And(hn::Iota(dp, 0), hn::Set(dp, kWays - 1));
+      const auto row = hn::ShiftRight<hwy::CeilLog2(kWays)>(hn::Iota(dp, 0));
+      const auto spread = hn::IndicesFromVec(d, hn::MulAdd(row, hn::Set(dp, length), way));
+      const auto real = hn::RebindMask(d, hn::Lt(way, hn::Set(dp, length)));
+      each_group(std::integral_constant<int, kWays>(), [&](int i) HWY_ATTR {
+        return hn::IfThenElse(
+            real, hn::TableLookupLanes(hn::LoadU(d, from + i * (kLanes<T> / kWays) * length), spread),
+            identity());
+      });
+    } else {
+      const int64_t whole = (length - 1) / kLanes<T> * kLanes<T>;
+      const auto real = hn::FirstN(d, length - whole);
+      each_group(std::integral_constant<int, kLanes<T>>(), [&](int i) HWY_ATTR {
+        V total = hn::IfThenElse(real, hn::LoadU(d, from + i * length + whole), identity());
+        for (int64_t at = 0; at < whole; at += kLanes<T>)
+          total = combine(total, hn::LoadU(d, from + i * length + at));
+        return total;
+      });
+    }
+  }
+
   static void reset(void* values, int64_t count) {
     for (int64_t i = 0; i < count; i += kLanes<T>) hn::Store(identity(), d, static_cast<T*>(values) + i);
   }
@@ -101,9 +144,11 @@ struct Fold {
   static FoldCode code(bool wide) {
     constexpr int kEntries = kPositions ? 2 : 1;
     constexpr int kWideCount = sizeof(T) == 8 ? kRegisters : kRegisters / 2;
-    return {step_of<along, kEntries>(),
-            wide ? step_of<across<kWideCount>, kEntries>() : step_of<across<kRegisters>, kEntries>(),
-            collapse, reset};
+    FoldCode made{step_of<along, kEntries>(),
+                  wide ? step_of<across<kWideCount>, kEntries>() : step_of<across<kRegisters>, kEntries>(),
+                  collapse, nullptr, reset};
+    if constexpr (!kPositions) made.packed = packed<>;
+    return made;
   }
 };
 

@@ -40,6 +40,9 @@ struct FoldCode {
   /// Reduces each of `rows` vectors to one value, and to one position unless those are null.
   void (*collapse)(const void* vectors, const void* position_vectors, void* values, void* positions,
                    int64_t rows);
+  /// Reduces `rows` rows that lie end to end. It reads and writes as if they filled whole vectors.
+  /// Null for an Arg reducer.
+  void (*packed)(const void* elements, int64_t length, void* values, int64_t rows);
   /// Fills whole vectors, to cover `count` values, with the identity.
   void (*reset)(void* values, int64_t count);
 };

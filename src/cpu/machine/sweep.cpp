@@ -41,7 +41,7 @@ char* Sweep::stage_in(const Port& port, const Tile& tile) const {
   }
   const char* source = address_of(place, tile);
   auto& held = *reinterpret_cast<Staged*>(tile.scratch + port.stage);
-  if (place.home == Home::Given || held.source != source || held.lines < lines || held.lanes != tile.lanes) {
+  if (place.home != Home::Buffer || held.source != source || held.lines < lines || held.lanes != tile.lanes) {
     port.copy(elements, {pitch, 1}, source, place.strides, lines, tile.lanes);
     held = {source, lines, tile.lanes};
   }

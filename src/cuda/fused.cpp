@@ -53,7 +53,8 @@ class RowWriter {
     const std::string header = fmt::format("#include \"{}.cuh\"\n", geometry_.clustered      ? "cluster"
                                                                     : passes_.reductions > 0 ? "reduce"
                                                                                              : "elementwise");
-    std::string attributes = launch_bounds(geometry_.threads());
+    std::string attributes =
+        launch_bounds(geometry_.threads(), geometry_.clustered ? 1024 / geometry_.threads() : 0);
     if (geometry_.clustered) attributes += fmt::format(" __cluster_dims__({})", geometry_.splits);
     std::string source = out_.fields.source(header, out_.text, entry, attributes);
     return {entry, std::move(source), std::move(out_.fields), geometry_.blocks(), geometry_.threads()};
@@ -163,7 +164,7 @@ class RowWriter {
   /// Opens the loop over a thread's runs in one round.
   void each_run() {
     out_.unrolled("k", geometry_.packs);
-    out_.line("const Index position = first + k * {}, left = end - position;",
+    out_.line("const Index position = first + k * {0}, left = room - k * {0};",
               geometry_.lanes * geometry_.vector);
     out_.unravel("position", kernel_.shape, kernel_.outer_rank, kernel_.shape.size());
     for (size_t i = 0; i < kernel_.strides.size(); ++i) {
@@ -180,12 +181,14 @@ class RowWriter {
     }
     if (geometry_.one_round) {
       out_.line("{{");
-      out_.line("const Index first = begin + lane * {};", geometry_.vector);
+      out_.line("const Index first = begin + {} * {};", geometry_.clustered ? "afresh(lane)" : "lane",
+                geometry_.vector);
     } else {
       out_.line("#pragma unroll 1");
       out_.line("for (Index first = begin + lane * {}; first < end; first += {}) {{", geometry_.vector,
                 geometry_.round());
     }
+    out_.line("const Index room = end - first;");
     for (int i = 0; i < size; ++i) {
       // Each round is summed by itself first, which keeps a long sum accurate.
       if (reduces_in(i, pass) && kernel_.code[i].reducer == Reducer::Sum)
@@ -196,10 +199,14 @@ class RowWriter {
     for (int i = 0; i < size; ++i) {
       if (work[i] && kernel_.code[i].kind != Kind::Apply && (leader_[i] < 0 || leader_[i] == i)) load(i);
     }
-    out_.line("}}");
-
-    each_run();
-    out_.line("if (left <= 0) continue;");
+    // A cluster has the registers for that only while it keeps nothing.
+    if (!geometry_.clustered || pass == 0) {
+      out_.line("}}");
+      each_run();
+    }
+    // A branch around each single element of a cluster's long rounds would keep them from overlapping.
+    const bool masked = geometry_.clustered && geometry_.vector == 1;
+    if (!masked) out_.line("if (left <= 0) continue;");
     out_.unrolled("j", geometry_.vector);
     for (int i = 0; i < size; ++i) {
       const Instruction& each = kernel_.code[i];
@@ -210,12 +217,14 @@ class RowWriter {
     }
     for (int i = 0; i < size; ++i) {
       if (!reduces_in(i, pass)) continue;
-      out_.line("{}{}{}.take({}, position + j);", runs_.ragged ? "if (j < left) " : "",
+      out_.line("{}{}{}.take({}, position + j);", runs_.ragged || masked ? "if (j < left) " : "",
                 kernel_.code[i].reducer == Reducer::Sum ? "part" : "total", i, name(kernel_.code[i].args[0]));
     }
     out_.line("}}");
     for (size_t i = 0; i < kernel_.stores.size(); ++i) {
-      if (passes_.store_pass[i] == pass) runs_.store(i, namer());
+      if (passes_.store_pass[i] != pass) continue;
+      if (masked) out_.line("if (left > 0)");
+      runs_.store(i, namer());
     }
     out_.line("}}");
     for (int i = 0; i < size; ++i) {

@@ -74,7 +74,8 @@ RowGeometry across_rows(const FusedKernel& kernel, int64_t rows, int64_t length)
 
 RowGeometry along_rows(const FusedKernel& kernel, int64_t length, bool one_pass) {
   RowGeometry geometry{.vector = vector_width(kernel, 8)};
-  const int elements = elements_per_thread(kernel, one_pass ? 32 : getenv("T_P") ? atoi(getenv("T_P")) : 4);
+  // Fewer elements for each thread compile sooner, but the largest blocks wait too long at their joins.
+  const int elements = elements_per_thread(kernel, one_pass ? 32 : length > 4 * kBlock ? 8 : 4);
   geometry.packs =
       power_of_two(ceil_div(length, geometry.vector), std::clamp(elements / geometry.vector, 1, 8));
   geometry.lanes = power_of_two(ceil_div(length, geometry.round()), one_pass ? kBlock : kLargestBlock);
@@ -89,15 +90,10 @@ RowGeometry along_rows(const FusedKernel& kernel, int64_t length, bool one_pass)
 void spread_over_cluster(RowGeometry& geometry, int64_t length) {
   constexpr int64_t kLargestCluster = 8, kMostElements = 32;
   if (length <= geometry.round() || length > kLargestCluster * kLargestBlock * kMostElements) return;
-  // Single elements take a register for their addresses too.
-  const int64_t elements =
-      geometry.vector > 1 || getenv("T_E")
-          ? kMostElements
-          : std::max<int64_t>(round_up(ceil_div(length, kLargestCluster * kLargestBlock), 4), 16);
   geometry.clustered = true;
-  geometry.packs = static_cast<int>(elements) / geometry.vector;
+  geometry.packs = kMostElements / geometry.vector;
   geometry.lanes =
-      std::max(power_of_two(ceil_div(length, kLargestCluster * elements), kLargestBlock), kBlock);
+      std::max(power_of_two(ceil_div(length, kLargestCluster * kMostElements), kLargestBlock), kBlock);
 }
 
 }  // namespace

@@ -7,6 +7,13 @@
 /// Every thread calls it first. No block may be written to before it has.
 __forceinline__ void enter_cluster() { asm volatile("barrier.cluster.arrive.relaxed;"); }
 
+/// Hides from the compiler that it has seen the value. It would else keep every address and bound
+/// from one pass to the next, in the registers that the row needs.
+__forceinline__ int afresh(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 /// Leaves in every thread the join of the totals that each block's threads agree on. `kTurn` counts
 /// the calls in a kernel, and gives each its own memory.
 template <int kBlocks, int kTurn, class Total>

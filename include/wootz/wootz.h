@@ -1,13 +1,17 @@
 #pragma once
 
+#include "wootz/algebra.h"
 #include "wootz/array.h"
 #include "wootz/attention.h"
 #include "wootz/convolution.h"
 #include "wootz/device.h"
 #include "wootz/dtype.h"
 #include "wootz/eval.h"
+#include "wootz/export.h"
 #include "wootz/fft.h"
 #include "wootz/indexing.h"
+#include "wootz/io.h"
+#include "wootz/linalg.h"
 #include "wootz/memory.h"
 #include "wootz/norms.h"
 #include "wootz/operators.h"

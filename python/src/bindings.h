@@ -25,6 +25,11 @@ void bind_convolution(nb::module_& module);
 void bind_fft(nb::module_& module);
 void bind_quantized(nb::module_& module);
 void bind_transforms(nb::module_& module);
+void bind_files(nb::module_& module);
+void bind_export(nb::module_& module);
+void bind_linalg(nb::module_& module);
+void bind_algebra(nb::module_& module, nb::class_<array>& type);
+void bind_compatibility(nb::module_& module, nb::class_<array>& type);
 
 /// Makes the module's function `name` a method of arrays as well.
 inline void also_method(nb::module_& module, nb::class_<array>& type, const char* name) {

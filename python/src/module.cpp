@@ -25,4 +25,9 @@ NB_MODULE(core, module) {
   bind_fft(module);
   bind_quantized(module);
   bind_transforms(module);
+  bind_files(module);
+  bind_export(module);
+  bind_linalg(module);
+  bind_algebra(module, type);
+  bind_compatibility(module, type);
 }

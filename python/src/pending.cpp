@@ -12,3 +12,10 @@ namespace wootz::python {
 [[gnu::weak]] void bind_quantized(nb::module_&) {}
 [[gnu::weak]] void bind_transforms(nb::module_&) {}
 }  // namespace wootz::python
+namespace wootz::python {
+[[gnu::weak]] void bind_files(nb::module_&) {}
+[[gnu::weak]] void bind_export(nb::module_&) {}
+[[gnu::weak]] void bind_linalg(nb::module_&) {}
+[[gnu::weak]] void bind_algebra(nb::module_&, nb::class_<array>&) {}
+[[gnu::weak]] void bind_compatibility(nb::module_&, nb::class_<array>&) {}
+}  // namespace wootz::python

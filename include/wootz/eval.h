@@ -59,6 +59,8 @@ struct Counters {
   int64_t kernels_launched;
   /// GPU kernels that NVRTC built because neither cache had them.
   int64_t kernels_compiled;
+  /// Calls of compiled functions that ran as one CUDA graph.
+  int64_t graphs_launched;
 };
 /// Totals since the process started.
 Counters counters();

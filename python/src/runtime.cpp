@@ -3,31 +3,15 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/variant.h>
 
-#include "bindings.h"
+#include "trees.h"
 
 namespace wootz::python {
 namespace {
 
-/// The arrays in any nest of lists, tuples and dicts. Other leaves are ignored.
-void collect(nb::handle tree, std::vector<array>& arrays) {
-  if (const array* leaf = as_array(tree)) return arrays.push_back(*leaf);
-  const bool is_dict = PyDict_Check(tree.ptr());
-  if (!is_dict && !PyTuple_Check(tree.ptr()) && !PyList_Check(tree.ptr())) return;
-  const Recursion guard(" while looking for arrays");
-  if (is_dict) {
-    for (const auto [key, value] : nb::borrow<nb::dict>(tree)) collect(value, arrays);
-  } else if (PyTuple_Check(tree.ptr())) {
-    for (const nb::handle item : nb::borrow<nb::tuple>(tree)) collect(item, arrays);
-  } else {
-    for (const nb::handle item : nb::borrow<nb::list>(tree)) collect(item, arrays);
-  }
-}
-
 /// Runs `work` on the arrays of a tree, without the GIL.
 template <class Work>
 auto on_arrays(nb::handle tree, Work work) {
-  std::vector<array> arrays;
-  collect(tree, arrays);
+  const ArrayList arrays = arrays_of(tree);
   const nb::gil_scoped_release unlocked;
   return work(std::span<const array>(arrays));
 }
@@ -116,7 +100,8 @@ void bind_introspection(nb::module_& module) {
   nb::class_<Counters>(module, "Counters", "Totals since the process started.")
       .def_ro("plans_made", &Counters::plans_made)
       .def_ro("kernels_launched", &Counters::kernels_launched)
-      .def_ro("kernels_compiled", &Counters::kernels_compiled);
+      .def_ro("kernels_compiled", &Counters::kernels_compiled)
+      .def_ro("graphs_launched", &Counters::graphs_launched);
 
   module.def(
       "planned_kernels",

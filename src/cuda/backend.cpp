@@ -63,8 +63,16 @@ class GpuKernel final : public Executable {
     // The most that a kernel's parameters may take.
     constexpr size_t kParameterBytes = 32764;
     Gpu& gpu = Gpu::current();
-    const std::shared_ptr<IndexCheck> verdict =
-        recipe_.checks.empty() ? nullptr : gpu.new_check(recipe_.checks);
+    std::shared_ptr<IndexCheck> verdict;
+    void* fault = nullptr;
+    if (!recipe_.checks.empty() && gpu.stream == gpu.queue) {
+      verdict = gpu.new_check(recipe_.checks);
+      fault = verdict->fault();
+    } else if (!recipe_.checks.empty()) {
+      const bool only_op = gpu.recorded_checks.empty() || gpu.recorded_checks == recipe_.checks;
+      gpu.recorded_checks = only_op ? recipe_.checks : "a compiled function";
+      fault = reinterpret_cast<void*>(gpu.graph_fault);  // NOLINT(performance-no-int-to-ptr)
+    }
     for (size_t i = 0; i <= functions_.size(); ++i) {
       for (size_t step = 0; step < library_steps_.size(); ++step) {
         if (recipe_.library_steps[step].position == i) library_steps_[step]->launch(arguments);
@@ -72,7 +80,7 @@ class GpuKernel final : public Executable {
       if (i == functions_.size()) break;
       const Launch& each = recipe_.launches[i];
       alignas(128) char bytes[kParameterBytes];
-      each.fields.fill(bytes, arguments, gpu.counters, verdict != nullptr ? verdict->fault() : nullptr);
+      each.fields.fill(bytes, arguments, gpu.counters, fault);
       void* parameters[] = {bytes};
       // From sm_90 on, a kernel is started while the one before finishes, and waits for it itself.
       CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
@@ -128,7 +136,7 @@ class CudaBackend final : public Backend {
 
   void* allocate(size_t bytes) override {
     CUdeviceptr pointer = 0;
-    const CUresult status = driver().cuMemAllocAsync(&pointer, bytes, Gpu::current().stream);
+    const CUresult status = driver().cuMemAllocAsync(&pointer, bytes, Gpu::current().queue);
     if (status == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
     check(status, "allocate memory");
     return reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)
@@ -136,7 +144,7 @@ class CudaBackend final : public Backend {
 
   void release(void* pointer, size_t /*bytes*/) override {
     if (Gpu::lost_in_fork()) return;
-    driver().cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(pointer), Gpu::current().stream);
+    driver().cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(pointer), Gpu::current().queue);
   }
 
   std::vector<std::unique_ptr<Executable>> prepare(std::span<const Kernel* const> kernels) override {
@@ -165,7 +173,7 @@ class CudaBackend final : public Backend {
 
   void synchronize() override {
     if (Gpu::lost_in_fork()) return;
-    Gpu::current();
+    const std::shared_lock guard(Gpu::current().recording_lock);
     // At exit, arrays may die after the driver has shut down, and with it all work.
     if (const CUresult status = driver().cuCtxSynchronize(); status != CUDA_ERROR_DEINITIALIZED)
       check(status, "finish its work");
@@ -173,7 +181,7 @@ class CudaBackend final : public Backend {
 
   void upload(void* device, const void* host, size_t bytes) override {
     check(
-        driver().cuMemcpyHtoDAsync(reinterpret_cast<CUdeviceptr>(device), host, bytes, Gpu::current().stream),
+        driver().cuMemcpyHtoDAsync(reinterpret_cast<CUdeviceptr>(device), host, bytes, Gpu::current().queue),
         "copy to the GPU");
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +15,11 @@ Backend& backend();
 
 /// Compiles the kernels' sources for `architecture` into the disk cache; returns how many differ.
 size_t precompile(std::span<const Kernel* const> kernels, std::string_view architecture);
+/// One CUDA graph of the launches that `launches` makes, with the arguments that they have now. None
+/// of them is run. Null if other threads' use of the GPU stands in the way.
+std::unique_ptr<Executable> record_graph(const std::function<void()>& launches);
+/// Copies within the GPU's memory, in order with launches.
+void copy(void* to, const void* from, size_t bytes);
 int64_t kernels_compiled();
 std::string cache_directory();
 

@@ -27,7 +27,7 @@ class Gpu::Event final : public IndexCheck {
 
   Fault* fault() const override { return parts_.fault; }
   // It runs while an error unwinds too. If the GPU has failed, the next wait says so.
-  void place() override { driver().cuEventRecord(parts_.event, gpu_.stream); }
+  void place() override { driver().cuEventRecord(parts_.event, gpu_.queue); }
 
   void wait() const override {
     if (!done_) {
@@ -76,10 +76,14 @@ Gpu::Gpu() {
 
   check(cu.cuDevicePrimaryCtxRetain(&context_, device), "make a context");
   check(cu.cuCtxSetCurrent(context_), "use its context");
-  check(cu.cuStreamCreate(&stream, CU_STREAM_DEFAULT), "make a stream");
+  check(cu.cuStreamCreate(&queue, CU_STREAM_DEFAULT), "make a stream");
+  stream = queue;
   check(cu.cuStreamCreate(&download_stream, CU_STREAM_NON_BLOCKING), "make a stream");
-  check(cu.cuMemAllocAsync(&counters, kCounters * sizeof(uint32_t), stream), "allocate counters");
-  check(cu.cuMemsetD8Async(counters, 0, kCounters * sizeof(uint32_t), stream), "clear counters");
+  for (const auto& [words, bytes] :
+       {std::pair{&counters, kCounters * sizeof(uint32_t)}, {&graph_fault, sizeof(Fault)}}) {
+    check(cu.cuMemAllocAsync(words, bytes, queue), "allocate counters");
+    check(cu.cuMemsetD8Async(*words, 0, bytes, queue), "clear counters");
+  }
 }
 
 Gpu& Gpu::current() {

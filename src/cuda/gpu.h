@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <mutex>
+#include <shared_mutex>
 #include <vector>
 
 #include "cuda/libraries.h"
@@ -40,7 +41,15 @@ class Gpu {
   int capability = 0;
   Target target;
   /// It takes turns with the default stream, and so with other libraries' work on shared memory.
+  CUstream queue = nullptr;
+  /// Where kernels are launched: `queue`, except while a graph is being recorded. Read it at each launch.
   CUstream stream = nullptr;
+  /// Held by a recording, since to synchronize the context during one is an error.
+  std::shared_mutex recording_lock;
+  /// During a recording: the op whose index checks it holds.
+  std::string_view recorded_checks;
+  /// On the device, and zero between graphs. A graph's kernels all report there.
+  CUdeviceptr graph_fault = 0;
   /// For results that are finished, so that reading them waits for nothing else.
   CUstream download_stream = nullptr;
   /// kCounters words that are zero between kernels.

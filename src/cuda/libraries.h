@@ -17,7 +17,8 @@ namespace wootz::cuda {
   F(cuMemGetInfo) F(cuMemAllocAsync) F(cuMemFreeAsync) F(cuMemHostAlloc) F(cuMemsetD8Async) F(cuMemcpyHtoDAsync) \
   F(cuMemcpyDtoHAsync) F(cuStreamCreate) F(cuStreamSynchronize) F(cuEventCreate) F(cuEventRecord) F(cuEventQuery) \
   F(cuEventSynchronize) F(cuModuleLoadData) F(cuModuleGetFunction) F(cuFuncSetAttribute) F(cuLaunchKernelEx) \
-  F(cuTensorMapEncodeTiled)
+  F(cuMemcpyDtoDAsync) F(cuStreamBeginCapture) F(cuStreamEndCapture) F(cuGraphInstantiateWithFlags) \
+  F(cuGraphLaunch) F(cuGraphDestroy) F(cuGraphExecDestroy) F(cuTensorMapEncodeTiled)
 
 #define WOOTZ_NVRTC_FUNCTIONS(F) \
   F(nvrtcVersion) F(nvrtcGetErrorString) F(nvrtcCreateProgram) F(nvrtcDestroyProgram) F(nvrtcCompileProgram) \

@@ -3,11 +3,17 @@
 #include "wootz/norms.h"
 
 #include "ops/common.h"
+#include "wootz/transforms.h"
 
 namespace wootz {
 namespace {
 
 Dtype inexact_dtype(const array& a) { return is_inexact(a.dtype()) ? a.dtype() : float32; }
+
+/// What is taken off so that no power overflows. It cancels, so it has no derivative.
+array shift_of(const array& x, const std::optional<Axes>& axes, Where s) {
+  return stop_gradient(max(real(x, s), axes, true, s));
+}
 
 /// The dtype of a norm's result. Its weight and bias, where given, have one element for each feature.
 Dtype norm_dtype(std::string_view op, const array& x, const std::optional<array>& weight,
@@ -39,7 +45,7 @@ array softmax(const array& a, const std::optional<Axes>& axes, Where s) {
   const Dtype dtype = inexact_dtype(a);
   if (a.size() == 0) return astype(a, dtype, s);
   const array x = astype(a, widened(dtype), s);
-  const array powers = exp(subtract(x, max(real(x, s), axes, true, s), s), s);
+  const array powers = exp(subtract(x, shift_of(x, axes, s), s), s);
   return astype(multiply(powers, reciprocal(sum(powers, axes, true, s), s), s), dtype, s);
 }
 
@@ -48,7 +54,7 @@ array logsumexp(const array& a, const std::optional<Axes>& axes, bool keepdims, 
   const Dtype dtype = inexact_dtype(a);
   const array x = astype(a, widened(dtype), s);
   if (a.size() == 0) return astype(log(sum(x, axes, keepdims, s), s), dtype, s);
-  const array largest = max(real(x, s), axes, true, s);
+  const array largest = shift_of(x, axes, s);
   const array shift = where(isfinite(largest, s), largest, array(0.0F), s);
   const array result = add(log(sum(exp(subtract(x, shift, s), s), axes, true, s), s), shift, s);
   return astype(keepdims ? result : squeeze(result, axes, s), dtype, s);

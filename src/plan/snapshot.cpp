@@ -1,11 +1,18 @@
 #include "plan/snapshot.h"
 
+#include "core/error.h"
 #include "core/util.h"
 
 namespace wootz::plan {
 namespace {
 
 uint64_t visits = 0;
+
+/// The inputs that a node reads. A view's others are its dependencies.
+std::span<Node* const> operands_of(const Node& node) {
+  const std::span all(node.inputs.data(), node.inputs.size());
+  return all.size() > 1 && node.as<primitive::View>() != nullptr ? all.first(1) : all;
+}
 
 }  // namespace
 
@@ -14,11 +21,10 @@ void Snapshot::take(std::span<const array> outputs, std::optional<DeviceType> de
   entries_.clear();
   edges_.clear();
   key_.clear();
-  for (const array& output : outputs) {
-    if (output.node()->evaluated()) continue;
-    visit(output.node(), device);
-    entries_[output.node()->index_in_visit].wanted = true;
-  }
+  dependencies_.clear();
+  for (const array& output : outputs) want(output.node(), device);
+  // Wanting one may add more.
+  for (size_t done = 0; done < dependencies_.size();) want(dependencies_[done++], device);
   for (int index = 0; index < size(); ++index) {
     Entry& entry = entries_[index];
     entry.held = entry.node->references.load(std::memory_order_acquire) > entry.uses;
@@ -26,12 +32,18 @@ void Snapshot::take(std::span<const array> outputs, std::optional<DeviceType> de
   }
 }
 
+void Snapshot::want(Node* node, std::optional<DeviceType> device) {
+  if (node->evaluated()) return;
+  visit(node, device);
+  entries_[node->index_in_visit].wanted = true;
+}
+
 void Snapshot::visit(Node* root, std::optional<DeviceType> device) {
   if (root->visited_by == visit_) return;
   stack_.assign(1, {root, 0});
   while (!stack_.empty()) {
     Visit& top = stack_.back();
-    if (top.next_input == top.node->inputs.size()) {
+    if (top.next_input == operands_of(*top.node).size()) {
       append(top.node, device);
       stack_.pop_back();
     } else if (Node* input = top.node->inputs[top.next_input++]; input->visited_by != visit_) {
@@ -41,18 +53,22 @@ void Snapshot::visit(Node* root, std::optional<DeviceType> device) {
 }
 
 void Snapshot::append(Node* node, std::optional<DeviceType> device) {
+  if (!node->evaluated() && node->as<primitive::Data>() != nullptr)
+    fail("eval: an array that was made inside vmap, and that was not returned from it, has no values");
+  const std::span operands = operands_of(*node);
+  dependencies_.insert(dependencies_.end(), node->inputs.begin() + operands.size(), node->inputs.end());
   node->visited_by = visit_;
   node->index_in_visit = size();
   const bool scalar = node->size == 1 && node->as<primitive::Constant>() != nullptr;
   entries_.push_back({.node = node,
                       .first_input = static_cast<int>(edges_.size()),
-                      .input_count = static_cast<int>(node->inputs.size()),
+                      .input_count = static_cast<int>(operands.size()),
                       .uses = 0,
                       .device = device.value_or(node->stream.device.type),
                       .leaf = node->evaluated() && !scalar,
                       .wanted = false,
                       .held = false});
-  for (const Node* input : node->inputs) {
+  for (const Node* input : operands) {
     edges_.push_back(input->index_in_visit);
     ++entries_[input->index_in_visit].uses;
   }
@@ -69,7 +85,7 @@ void Snapshot::describe(int index) {
 
   const uint64_t kind = entry.leaf ? 0 : node.primitive.index();
   put(kind | uint64_t(node.dtype) << 8 | uint64_t(entry.device) << 16 | uint64_t{entry.wanted} << 17 |
-      uint64_t{entry.held} << 18 | node.shape.size() << 24 | node.inputs.size() << 32);
+      uint64_t{entry.held} << 18 | node.shape.size() << 24 | uint64_t(entry.input_count) << 32);
   put_all(node.shape);
   if (entry.leaf) {
     put_all(node.storage.layout.strides);

@@ -36,6 +36,9 @@ class Snapshot {
   std::span<const int> inputs(int index) const {
     return std::span(edges_).subspan(entries_[index].first_input, entries_[index].input_count);
   }
+  /// The nodes that are wanted only because `depends` tied them to others. Whoever runs the plan must
+  /// keep them alive.
+  std::span<Node* const> dependencies() const { return dependencies_; }
   /// Equal for two snapshots only if one plan serves both. Scalars' values and leaves' addresses
   /// are not in it.
   std::span<const int64_t> key() const { return key_; }
@@ -46,12 +49,14 @@ class Snapshot {
     size_t next_input;
   };
 
+  void want(Node* node, std::optional<DeviceType> device);
   void visit(Node* root, std::optional<DeviceType> device);
   void append(Node* node, std::optional<DeviceType> device);
   void describe(int index);
 
   uint64_t visit_ = 0;
   std::vector<Visit> stack_;
+  std::vector<Node*> dependencies_;
   std::vector<Entry> entries_;
   std::vector<int> edges_;
   std::vector<int64_t> key_;

@@ -14,6 +14,7 @@ std::atomic<int> default_type = kUndecided;
 // Streams 0 and 1 are the devices' first defaults.
 std::atomic<int> next_stream = 2;
 thread_local int default_streams[] = {0, 1};
+thread_local const Stream* overriding_stream = nullptr;
 
 void require(Device device) {
   if (device.index != 0) {
@@ -69,9 +70,14 @@ Stream new_stream(Device device) {
 Stream to_stream(const StreamOrDevice& where) {
   if (const auto* stream = std::get_if<Stream>(&where)) return *stream;
   if (const auto* device = std::get_if<Device>(&where)) return default_stream(*device);
+  if (overriding_stream != nullptr) return *overriding_stream;
   const Device device = default_device();
   return {default_streams[static_cast<int>(device.type)], device};
 }
+
+runtime::StreamOverride::StreamOverride(const Stream& stream)
+    : previous_(std::exchange(overriding_stream, &stream)) {}
+runtime::StreamOverride::~StreamOverride() { overriding_stream = previous_; }
 
 void synchronize(const StreamOrDevice& where) {
   runtime::backend(to_stream(where).device.type).synchronize();

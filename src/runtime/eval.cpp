@@ -8,6 +8,7 @@
 #include "cuda/backend.h"
 #include "runtime/execution.h"
 #include "runtime/runtime.h"
+#include "runtime/trace.h"
 
 namespace wootz {
 namespace {
@@ -22,7 +23,7 @@ struct Evaluator {
   plan::Snapshot graph;
   runtime::PlanCache plans;
   bool fusion;
-  int64_t launches = 0;
+  Counters counts{};
 };
 
 // Never destroyed: other threads may still be evaluating while the process exits.
@@ -45,14 +46,17 @@ void unlock_after_fork() {
 
 /// Returns what must be waited for before the arrays are known to be ready.
 Fences start(std::span<const array> arrays) {
-  std::vector<std::shared_ptr<Buffer>> borrowed;
+  runtime::Borrowed borrowed;
+  std::vector<array> dependencies;
   Evaluator& state = evaluator();
   const std::scoped_lock guard(state.lock);
+  runtime::Trace::before_evaluating(arrays);
   state.graph.take(arrays);
+  for (Node* each : state.graph.dependencies()) dependencies.push_back(retain(each));
   if (state.graph.size() > 0) {
-    const runtime::Program& program = state.plans.program_for(state.graph, state.fusion);
-    runtime::Execution(state.graph, program, borrowed).run();
-    state.launches += static_cast<int64_t>(program.plan.launches.size());
+    const runtime::Program& program = *state.plans.program_for(state.graph, state.fusion);
+    runtime::execute(state.graph, program, borrowed);
+    state.counts.kernels_launched += static_cast<int64_t>(program.plan.launches.size());
   }
   Fences fences;
   for (const array& each : arrays) {
@@ -67,6 +71,8 @@ Fences start(std::span<const array> arrays) {
 }  // namespace
 
 std::mutex& runtime::evaluation_lock() { return evaluator().lock; }
+runtime::PlanCache& runtime::plan_cache() { return evaluator().plans; }
+Counters& runtime::running_counts() { return evaluator().counts; }
 bool runtime::fusion_enabled() { return evaluator().fusion; }
 
 void async_eval(std::span<const array> arrays) { start(arrays); }
@@ -89,7 +95,10 @@ void set_cpu_target(std::string_view name) {
 
 Counters counters() {
   const std::scoped_lock guard(evaluator().lock);
-  return {evaluator().plans.plans_made(), evaluator().launches, cuda::kernels_compiled()};
+  Counters counts = evaluator().counts;
+  counts.plans_made = evaluator().plans.plans_made();
+  counts.kernels_compiled = cuda::kernels_compiled();
+  return counts;
 }
 
 }  // namespace wootz

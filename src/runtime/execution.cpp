@@ -5,17 +5,60 @@
 #include "runtime/runtime.h"
 
 namespace wootz::runtime {
+namespace {
 
-Execution::Execution(const plan::Snapshot& graph, const Program& program,
-                     std::vector<std::shared_ptr<Buffer>>& borrowed)
-    : graph_(graph), program_(program), borrowed_(borrowed), slots_(program.plan.slot_count) {
-  for (int index = 0; index < graph.size(); ++index) {
-    if (!graph[index].leaf) continue;
-    const Node& leaf = graph.node(index);
-    const int64_t origin = leaf.storage.layout.offset - plan::misalignment(leaf);
-    slots_[index] = {leaf.storage.buffer, origin, origin * static_cast<int64_t>(size_of(leaf.dtype))};
-    if (leaf.storage.buffer->shared()) borrowed.push_back(leaf.storage.buffer);
+class GraphExecution final : public Execution {
+ public:
+  // One reference is the slot's, and one the dying node's.
+  GraphExecution(const plan::Snapshot& graph, const Program& program, Borrowed& borrowed)
+      : Execution(program, borrowed, 2), graph_(graph) {}
+
+ private:
+  uint64_t scalar(int node) const override { return graph_.node(node).as<primitive::Constant>()->bits; }
+
+  void commit(std::span<const plan::Commit> commits) override {
+    // Committing one node lets go of its inputs, which may be among the others.
+    SmallVector<Node*> nodes;
+    for (const plan::Commit& each : commits) {
+      nodes.push_back(graph_[each.node].node);
+      nodes.back()->references.fetch_add(1, std::memory_order_relaxed);
+    }
+    for (size_t i = 0; i < commits.size(); ++i) {
+      const array kept = array::adopt(nodes[i]);
+      nodes[i]->commit(storage_of(commits[i]));
+    }
   }
+
+  const plan::Snapshot& graph_;
+};
+
+}  // namespace
+
+void execute(const plan::Snapshot& graph, const Program& program, Borrowed& borrowed) {
+  GraphExecution execution(graph, program, borrowed);
+  for (int index = 0; index < graph.size(); ++index) {
+    if (graph[index].leaf) execution.bind_leaf(index, graph.node(index));
+  }
+  execution.run();
+}
+
+void inherit_checks(Buffer& buffer, Fences& checks) {
+  std::erase_if(buffer.checks, [](const auto& each) { return each->passed(); });
+  for (const auto& each : buffer.checks) {
+    if (std::ranges::find(checks, each) == checks.end()) checks.push_back(each);
+  }
+}
+
+Execution::Execution(const Program& program, Borrowed& borrowed, long own_references)
+    : slots_(program.plan.slot_count),
+      program_(program),
+      borrowed_(borrowed),
+      own_references_(own_references) {}
+
+void Execution::bind_leaf(int slot, const Node& leaf) {
+  const int64_t origin = leaf.storage.layout.offset - plan::misalignment(leaf);
+  slots_[slot] = {leaf.storage.buffer, origin, origin * static_cast<int64_t>(size_of(leaf.dtype))};
+  if (leaf.storage.buffer->shared()) borrowed_.push_back(leaf.storage.buffer);
 }
 
 Execution::~Execution() {
@@ -56,18 +99,16 @@ void Execution::launch(const plan::Launch& launch, const Executable& executable)
   bind(launch.input_count, launch.slots.size());
 
   SmallVector<uint64_t, 16> scalars;
-  for (const int node : launch.scalars) scalars.push_back(graph_.node(node).as<primitive::Constant>()->bits);
+  for (const int node : launch.scalars) scalars.push_back(scalar(node));
   if (launch.device == Device::gpu && marker_ == nullptr) marker_ = backend(Device::gpu).new_marker();
   std::shared_ptr<const Fence> check = executable.launch({pointers, scalars, workspace.data()});
   if (launch.device == Device::gpu) track_gpu_work(launch, std::move(check));
 }
 
 bool Execution::take_over(const plan::Allocation& allocation, DeviceType device) {
-  // One reference is the slot's, and one the dying node's.
-  constexpr long kOwnReferences = 2;
   if (allocation.donor < 0) return false;
   const Slot& donor = slots_[allocation.donor];
-  if (donor.buffer.use_count() != kOwnReferences || donor.buffer->shared() || donor.origin != 0 ||
+  if (donor.buffer.use_count() != own_references_ || donor.buffer->shared() || donor.origin != 0 ||
       donor.buffer->bytes != static_cast<size_t>(allocation.bytes)) {
     return false;
   }
@@ -79,13 +120,7 @@ bool Execution::take_over(const plan::Allocation& allocation, DeviceType device)
 void Execution::track_gpu_work(const plan::Launch& launch, std::shared_ptr<const Fence> check) {
   Fences checks;
   if (check != nullptr) checks.push_back(std::move(check));
-  for (const int slot : launch.slots) {
-    Fences& inherited = slots_[slot].buffer->checks;
-    std::erase_if(inherited, [](const auto& each) { return each->passed(); });
-    for (const auto& each : inherited) {
-      if (std::ranges::find(checks, each) == checks.end()) checks.push_back(each);
-    }
-  }
+  for (const int slot : launch.slots) inherit_checks(*slots_[slot].buffer, checks);
   for (size_t i = launch.input_count; i < launch.slots.size(); ++i) {
     Buffer& output = *slots_[launch.slots[i]].buffer;
     output.written = marker_;
@@ -93,18 +128,9 @@ void Execution::track_gpu_work(const plan::Launch& launch, std::shared_ptr<const
   }
 }
 
-void Execution::commit(std::span<const plan::Commit> commits) {
-  // Committing one node lets go of its inputs, which may be among the others.
-  SmallVector<Node*> nodes;
-  for (const plan::Commit& each : commits) {
-    nodes.push_back(graph_[each.node].node);
-    nodes.back()->references.fetch_add(1, std::memory_order_relaxed);
-  }
-  for (size_t i = 0; i < commits.size(); ++i) {
-    const array kept = array::adopt(nodes[i]);
-    const Slot& slot = slots_[commits[i].slot];
-    nodes[i]->commit({slot.buffer, {commits[i].layout.strides, commits[i].layout.offset + slot.origin}});
-  }
+Storage Execution::storage_of(const plan::Commit& commit) const {
+  const Slot& slot = slots_[commit.slot];
+  return {slot.buffer, {commit.layout.strides, commit.layout.offset + slot.origin}};
 }
 
 void Execution::place_marker() {

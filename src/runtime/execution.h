@@ -4,21 +4,16 @@
 
 namespace wootz::runtime {
 
-/// One run of a program on the graph that it was found for. It lives under the evaluation lock.
+/// The shared buffers that an execution reads. They must outlive the evaluation lock, since their
+/// owners' release code may wait for other locks.
+using Borrowed = std::vector<std::shared_ptr<Buffer>>;
+
+/// Adds to `checks` those of the buffer's index checks that are still open or have failed.
+void inherit_checks(Buffer& buffer, Fences& checks);
+
+/// One run of a program. It lives under the evaluation lock.
 class Execution {
  public:
-  /// The shared buffers that it reads are added to `borrowed`, which must outlive the lock: their
-  /// owners' release code may wait for other locks.
-  Execution(const plan::Snapshot& graph, const Program& program,
-            std::vector<std::shared_ptr<Buffer>>& borrowed);
-  Execution(const Execution&) = delete;
-  Execution& operator=(const Execution&) = delete;
-  ~Execution();
-
-  /// If it throws, the nodes of the kernels that ran have their values and the others stay lazy.
-  void run();
-
- private:
   struct Slot {
     std::shared_ptr<Buffer> buffer;
     /// The aligned element from which the plan counts, and its place in bytes.
@@ -26,18 +21,39 @@ class Execution {
     int64_t origin_bytes = 0;
   };
 
+  /// A slot that is about to die has `own_references` to its buffer if nothing else wants that.
+  Execution(const Program& program, Borrowed& borrowed, long own_references);
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
+  virtual ~Execution();
+
+  void bind_leaf(int slot, const Node& leaf);
+  /// If it throws, the kernels that ran have made their commits.
+  void run();
+
+ protected:
+  /// The bits of a constant node of the snapshot.
+  virtual uint64_t scalar(int node) const = 0;
+  virtual void commit(std::span<const plan::Commit> commits) = 0;
+  Storage storage_of(const plan::Commit& commit) const;
+
+  std::vector<Slot> slots_;
+
+ private:
   void launch(const plan::Launch& launch, const Executable& executable);
   bool take_over(const plan::Allocation& allocation, DeviceType device);
   void track_gpu_work(const plan::Launch& launch, std::shared_ptr<const Fence> check);
-  void commit(std::span<const plan::Commit> commits);
   void place_marker();
 
-  const plan::Snapshot& graph_;
   const Program& program_;
-  std::vector<std::shared_ptr<Buffer>>& borrowed_;
-  std::vector<Slot> slots_;
+  Borrowed& borrowed_;
+  long own_references_;
   /// Follows the GPU launches made since the last one was placed.
   std::shared_ptr<Marker> marker_;
 };
+
+/// Runs a program on the graph that it was found for. If that throws, the nodes of the kernels that
+/// ran have their values and the others stay lazy.
+void execute(const plan::Snapshot& graph, const Program& program, Borrowed& borrowed);
 
 }  // namespace wootz::runtime

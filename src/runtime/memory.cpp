@@ -36,6 +36,18 @@ class Pool {
     return pointer;
   }
 
+  bool take_again(DeviceType device, size_t capacity, const void* pointer) {
+    const std::scoped_lock guard(lock);
+    Bin& bin = bins_[key(device, capacity)];
+    const auto found = std::ranges::find(bin.rbegin(), bin.rend(), pointer, &Block::pointer);
+    if (found == bin.rend()) return false;
+    bin.erase(std::prev(found.base()));
+    cached -= capacity;
+    active += capacity;
+    peak = std::max(peak, active);
+    return true;
+  }
+
   void give(DeviceType device, void* pointer, size_t capacity) {
     const std::scoped_lock guard(lock);
     active -= capacity;
@@ -119,6 +131,10 @@ void give_back(void* pointer, size_t capacity) {
   pool().give(kDevice, pointer, capacity);
 }
 
+Memory owned(DeviceType device, void* pointer, size_t capacity) {
+  return {pointer, capacity, device == Device::cpu ? give_back<Device::cpu> : give_back<Device::gpu>};
+}
+
 size_t read_counter(size_t Pool::* counter) {
   const std::scoped_lock guard(pool().lock);
   return pool().*counter;
@@ -137,15 +153,19 @@ std::mutex& runtime::memory_lock() { return pool().lock; }
 
 Memory runtime::allocate(DeviceType device, size_t bytes) {
   const size_t capacity = capacity_for(bytes);
-  return {pool().take(device, capacity), capacity,
-          device == Device::cpu ? give_back<Device::cpu> : give_back<Device::gpu>};
+  return owned(device, pool().take(device, capacity), capacity);
 }
 
-std::shared_ptr<Buffer> runtime::new_buffer(DeviceType device, size_t bytes) {
+Memory runtime::reclaim(DeviceType device, size_t bytes, void* address) {
+  const size_t capacity = capacity_for(bytes);
+  return pool().take_again(device, capacity, address) ? owned(device, address, capacity) : Memory();
+}
+
+std::shared_ptr<Buffer> runtime::new_buffer(DeviceType device, size_t bytes, Memory memory) {
   auto buffer = std::make_shared<Buffer>();
   buffer->bytes = bytes;
   buffer->home = device;
-  buffer->on(device) = allocate(device, bytes);
+  buffer->on(device) = memory ? std::move(memory) : allocate(device, bytes);
   return buffer;
 }
 

@@ -31,7 +31,7 @@ Program prepare(plan::Plan plan) {
 
 }  // namespace
 
-const Program& PlanCache::program_for(const plan::Snapshot& graph, bool fusion) {
+const std::shared_ptr<const Program>& PlanCache::program_for(const plan::Snapshot& graph, bool fusion) {
   const std::span<const int64_t> key = graph.key();
   const uint64_t hash = XXH3_64bits(key.data(), key.size_bytes());
   if (const auto found = by_hash_.find(hash); found != by_hash_.end()) {
@@ -44,7 +44,9 @@ const Program& PlanCache::program_for(const plan::Snapshot& graph, bool fusion) 
   while (entries_.size() >= kMaxEntries || (!entries_.empty() && key_words_ + key.size() > kMaxKeyWords)) {
     evict(std::prev(entries_.end()));
   }
-  entries_.push_front({hash, {key.begin(), key.end()}, prepare(plan::make_plan(graph, fusion))});
+  entries_.push_front({hash,
+                       {key.begin(), key.end()},
+                       std::make_shared<const Program>(prepare(plan::make_plan(graph, fusion)))});
   by_hash_[hash] = entries_.begin();
   key_words_ += key.size();
   ++plans_made_;

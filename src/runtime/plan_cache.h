@@ -19,8 +19,8 @@ struct Program {
 /// The programs used most recently, up to a bound on their total size.
 class PlanCache {
  public:
-  /// The result is valid until the next call.
-  const Program& program_for(const plan::Snapshot& graph, bool fusion);
+  /// The next call may evict the result.
+  const std::shared_ptr<const Program>& program_for(const plan::Snapshot& graph, bool fusion);
   void clear();
   int64_t plans_made() const { return plans_made_; }
 
@@ -28,7 +28,7 @@ class PlanCache {
   struct Entry {
     uint64_t hash;
     std::vector<int64_t> key;
-    Program program;
+    std::shared_ptr<const Program> program;
   };
 
   void evict(std::list<Entry>::iterator entry);
@@ -39,5 +39,8 @@ class PlanCache {
   size_t key_words_ = 0;
   int64_t plans_made_ = 0;
 };
+
+/// The cache of all evaluations. Needs the evaluation lock.
+PlanCache& plan_cache();
 
 }  // namespace wootz::runtime

@@ -4,6 +4,7 @@
 
 #include "graph/node.h"
 #include "kernel/backend.h"
+#include "wootz/eval.h"
 
 namespace wootz::runtime {
 
@@ -16,7 +17,10 @@ Backend& backend(DeviceType device);
 
 /// Memory from the device's cache, counted as active until it dies. Throws OutOfMemory.
 Memory allocate(DeviceType device, size_t bytes);
-std::shared_ptr<Buffer> new_buffer(DeviceType device, size_t bytes);
+/// The block at `address` that `allocate` once gave for `bytes`, if the cache has it; else nothing.
+Memory reclaim(DeviceType device, size_t bytes, void* address);
+/// It takes `memory`, or allocates if that is empty.
+std::shared_ptr<Buffer> new_buffer(DeviceType device, size_t bytes, Memory memory = {});
 /// Guards the memory cache. Taken after the evaluation lock.
 std::mutex& memory_lock();
 
@@ -25,7 +29,21 @@ char* resident(Buffer& buffer, DeviceType device);
 /// Drops every copy but the one on `device`, which is about to change. Needs the evaluation lock.
 void keep_only(Buffer& buffer, DeviceType device);
 
+/// While it lives, this thread's ops that name no stream run on `stream`, whatever the default device.
+class StreamOverride {
+ public:
+  explicit StreamOverride(const Stream& stream);
+  StreamOverride(const StreamOverride&) = delete;
+  StreamOverride& operator=(const StreamOverride&) = delete;
+  ~StreamOverride();
+
+ private:
+  const Stream* previous_;
+};
+
 /// Needs the evaluation lock.
 bool fusion_enabled();
+/// Where launches are counted. Needs the evaluation lock.
+Counters& running_counts();
 
 }  // namespace wootz::runtime

@@ -1,0 +1,107 @@
+// compile, over trees of arguments and of state.
+
+#include <fmt/format.h>
+
+#include "trees.h"
+
+namespace wootz::python {
+namespace {
+
+/// Appends to `key` a value that the function may branch on.
+void put_constant(std::string& key, nb::handle value) {
+  const nb::object type = nb::borrow(value.type());
+  std::string bytes;
+  if (PyUnicode_Check(value.ptr())) {
+    bytes = nb::cast<std::string_view>(value);
+  } else if (PyFloat_Check(value.ptr())) {
+    const double number = PyFloat_AsDouble(value.ptr());
+    bytes.assign(reinterpret_cast<const char*>(&number), sizeof number);
+  } else if (value.is_none() || PyLong_Check(value.ptr()) || as_scalar(value) ||
+             nb::isinstance<Dtype>(value) || nb::isinstance<Stream>(value) || nb::isinstance<Device>(value) ||
+             nb::isinstance<DeviceType>(value)) {
+    bytes = nb::repr(value).c_str();
+  } else {
+    throw std::invalid_argument(fmt::format(
+        "compile: arguments must be trees of arrays, numbers, strings, dtypes, streams and None, got {}",
+        type_name_of(value)));
+  }
+  for (const size_t word : {reinterpret_cast<size_t>(type.ptr()), bytes.size()})
+    key.append("c").append(reinterpret_cast<const char*>(&word), sizeof word);
+  key += bytes;
+}
+
+/// What a replay must know: the form of the result, and how many of the outputs are in it.
+struct Note {
+  std::shared_ptr<const nb::object> form;
+  size_t result_count;
+};
+
+nb::object call_compiled(CompileCache& cache, nb::handle fun, nb::handle state_in, nb::handle state_out,
+                         const nb::args& args, const nb::kwargs& kwargs) {
+  if (!compile_enabled()) return fun(*args, **kwargs);
+  std::string key, state_form;
+  ArrayList inputs;
+  const OtherLeaf constant = [&](nb::handle value) { put_constant(key, value); };
+  collect(args, inputs, &key, constant);
+  collect(kwargs, inputs, &key, constant);
+  collect(state_in, inputs, state_in.is(state_out) ? &state_form : &key);
+  if (!state_in.is(state_out)) {
+    ArrayList unused;
+    collect(state_out, unused, &state_form);
+  }
+  key += state_form;
+
+  const auto record = [&](const ArrayList& traced) {
+    const nb::gil_scoped_acquire locked;
+    Substitution substitution(traced);
+    const nb::object positional = substitution.argument(args), named = substitution.argument(kwargs);
+    substitution.state(state_in);
+    const nb::object value = fun(*positional, **named);
+    CompileCache::Result result{arrays_of(value)};
+    result.note = std::make_shared<const Note>(Note{shared_with_cpp(skeleton(value)), result.outputs.size()});
+    std::string form_after;
+    collect(state_out, result.outputs, &form_after);
+    // A replay could not make the state grow, as an optimizer's does in its first step.
+    result.repeatable = form_after == state_form;
+    return result;
+  };
+  CompileCache::Result result;
+  {
+    const nb::gil_scoped_release unlocked;
+    result = cache.call(std::move(key), inputs, record);
+  }
+
+  const auto& [form, result_count] = *static_cast<const Note*>(result.note.get());
+  if (result.outputs.size() > result_count) {
+    const ArrayList state(result.outputs.begin() + static_cast<ptrdiff_t>(result_count),
+                          result.outputs.end());
+    Substitution substitution(state);
+    substitution.state(state_out);
+    substitution.keep();
+  }
+  return filled(*form, result.outputs);
+}
+
+}  // namespace
+
+void bind_compile(nb::module_& module) {
+  nb::class_<CompileCache>(module, "_CompileCache");
+  // Parameters with no names are positional only, so the function's own keywords cannot clash.
+  const nb::object call = nb::cpp_function(
+      [](CompileCache& cache, const nb::tuple& parts, const nb::args& args, const nb::kwargs& kwargs) {
+        return call_compiled(cache, parts[0], parts[1], parts[2], args, kwargs);
+      });
+  module.def(
+      "compile",
+      [call](const nb::callable& fun, nb::handle inputs, nb::handle outputs, bool shapeless) {
+        const nb::object cache = nb::cast(new CompileCache(shapeless), nb::rv_policy::take_ownership);
+        return nb::borrow<nb::callable>(wrapper_of(fun, call, cache, nb::make_tuple(fun, inputs, outputs)));
+      },
+      "fun"_a, "inputs"_a = nb::none(), "outputs"_a = nb::none(), "shapeless"_a = false,
+      "`fun`, called once for each signature of its arguments and replayed after that. `inputs` and "
+      "`outputs` are trees of state that it reads and writes.");
+  module.def("enable_compile", &enable_compile, "Undoes `disable_compile`.");
+  module.def("disable_compile", &disable_compile, "Makes compiled functions simply call what they wrap.");
+}
+
+}  // namespace wootz::python

@@ -35,9 +35,11 @@ def test_every_short_length(kind):
         (203, 405, ()),
         (67, 1001, ()),
         (9, 8192, ()),
-        # The largest prime with a butterfly, and the next.
-        (16, 2 * 127, ()),
-        (16, 2 * 131, ()),
+        # The largest prime with a butterfly; then Rader's algorithm, plain, padded and with twiddles.
+        (16, 2 * 61, ()),
+        (16, 2 * 67, ()),
+        (16, 4 * 167, ()),
+        (1, 67 * 71, ()),
         # A row as a matrix, and as a convolution.
         (3, 4096, ()),
         (2, 4410, ()),

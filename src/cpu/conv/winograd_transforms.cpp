@@ -61,7 +61,7 @@ HWY_INLINE void transform_vector(Target to, Source from, int64_t at, int64_t cou
     HWY_UNROLL(4)
     for (int x = 0; x < kOut; ++x) {
       V value = result[x];
-      if constexpr (kOut < kIn) probe = hn::Or(probe, value - value);
+      if constexpr (kOut < kIn) probe = hn::Or(probe, value * hn::Zero(LaneTag<To>()));
       if constexpr (std::same_as<To, bfloat16_t>) value = round_to_bfloat16(value);
       auto* target = reinterpret_cast<BitsOf<To>*>(to[y * kOut + x]) + at;
       kWhole ? hn::StoreU(shorten<To>(value), BitsTag<To>(), target)

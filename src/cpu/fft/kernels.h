@@ -2,6 +2,7 @@
 
 #include <complex>
 #include <cstdint>
+#include <span>
 
 // Each lane of a vector holds a different transform. A point is a vector of real parts and then
 // one of imaginary parts, and no butterfly ever moves anything between lanes.
@@ -26,8 +27,8 @@ struct Pass {
 
 using Butterflies = void (*)(float* points, int64_t blocks, const Pass& pass, Ahead& ahead);
 
-/// The largest prime that has a butterfly. Its work grows with its square.
-inline constexpr int64_t kLargestRadix = 127;
+/// The largest prime that has a butterfly of its own, whose work grows with its square.
+inline constexpr int64_t kLargestRadix = 61;
 /// For 2, 4, 8 or an odd prime.
 Butterflies butterflies_for(int64_t radix, bool twiddled);
 
@@ -52,6 +53,10 @@ struct Moves {
   /// lanes: `to.lanes` points of each `lanes` values of `k` go to `to.data`, `to.pitch` after the last.
   void (*turn)(const Strip<float>& to, const float* points, const int32_t* order, const Complex* common,
                const float* by_lane);
+
+  /// Point `i * to_step` becomes point `order[i] * from_step`, times `factors[i]` if there are any.
+  void (*pick)(float* to, int64_t to_step, const float* from, int64_t from_step,
+               std::span<const int32_t> order, const Complex* factors);
 
   /// Between a real signal's spectrum and that of its pairs of samples as `half` complex numbers,
   /// in either direction, times 2. Points are changed in place, from 0 to `half`.

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "cpu/fft/kernels.h"
+#include "wootz/shape.h"
 
 namespace wootz::cpu::fft {
 
@@ -22,28 +24,42 @@ class Roots {
 /// What `Moves::untangle_*` need for the first `count` frequencies of a real signal of length `n`.
 std::vector<Complex> untangling_twiddles(int64_t n, bool inverse, int64_t count);
 
+/// A few multiples of `unit`, from `least` on, whose transforms are fast.
+Shape smooth_lengths(int64_t least, int64_t unit);
+
+class Rader;
+
 /// A transform of `n` points in each lane. It works in place, which takes half the cache that an
 /// ordering one would; since whole vectors are moved anyway, the order of its result costs nothing.
 class LaneTransform {
  public:
   LaneTransform(int64_t n, bool inverse);
+  ~LaneTransform();
   LaneTransform(const LaneTransform&) = delete;
   LaneTransform& operator=(const LaneTransform&) = delete;
 
-  /// Roughly the cycles that `run` takes; infinite if `n` has too large a prime factor.
-  static double cost(int64_t n);
+  /// Roughly the cycles that `run` takes. Without `any_prime`, infinite if one has no butterfly.
+  static double cost(int64_t n, bool any_prime = true);
 
-  void run(float* points, Ahead& ahead) const { run_from(0, points, ahead); }
+  void run(float* points, float* spare, Ahead& ahead) const { run_from(0, points, spare, ahead); }
 
   /// The point that holds each frequency afterwards.
   std::vector<int32_t> order;
+  int64_t spare_points = 0;
 
  private:
-  void run_from(size_t first, float* points, Ahead& ahead) const;
+  struct Step {
+    Pass pass;
+    Butterflies butterflies;
+    /// In their place, for a large prime.
+    std::unique_ptr<Rader> rader;
+  };
+
+  void run_from(size_t first, float* points, float* spare, Ahead& ahead) const;
 
   int64_t point_floats_;
   std::vector<Complex> tables_;
-  std::vector<std::pair<Pass, Butterflies>> passes_;
+  std::vector<Step> steps_;
 };
 
 }  // namespace wootz::cpu::fft

@@ -166,6 +166,15 @@ void turn(const Strip<float>& strip, const float* points, const int32_t* order, 
   });
 }
 
+void pick(float* to, int64_t to_step, const float* from, int64_t from_step, std::span<const int32_t> order,
+          const Complex* factors) {
+  for (const int64_t source : order) {
+    const Point value = load_point(from + source * from_step * kPointFloats);
+    store_point(factors != nullptr ? times(value, in_every_lane(*factors++)) : value, to);
+    to += to_step * kPointFloats;
+  }
+}
+
 /// Changes a frequency and its mirror image.
 HWY_INLINE void untangle(Point& value, Point& mirror, Point twiddle) {
   const Point even{value.re + mirror.re, value.im - mirror.im};
@@ -213,8 +222,8 @@ void multiply_row(Complex* to, const Complex* from, const Complex* factors, int6
 }  // namespace
 
 Moves choose_moves() {
-  return {kLanes, load_rows,       store_rows,   load_columns, store_columns,
-          turn,   untangle_points, untangle_row, multiply_row};
+  return {kLanes, load_rows, store_rows,      load_columns, store_columns,
+          turn,   pick,      untangle_points, untangle_row, multiply_row};
 }
 
 }  // namespace wootz::cpu::fft::HWY_NAMESPACE

@@ -1,6 +1,7 @@
 #include "cpu/fft/rows.h"
 
 #include <fmt/format.h>
+#include <hwy/aligned_allocator.h>
 #include <hwy/cache_control.h>
 
 #include <cstring>
@@ -57,11 +58,9 @@ Folding best_folding(int64_t n) {
 Folding best_padding(int64_t n) {
   // For each vector: to make three products.
   constexpr double kProducts = 12;
-  const int64_t lanes = moves().lanes, least = 2 * n - 1;
+  const int64_t lanes = moves().lanes;
   Folding best{};
-  for (const int64_t odd : {1, 3, 5, 7, 9, 15, 21, 25, 27, 35, 45}) {
-    int64_t length = odd * lanes;
-    while (length < least) length *= 2;
+  for (const int64_t length : smooth_lengths(2 * n - 1, lanes)) {
     Folding folding = best_folding(length);
     folding.cost = 2 * folding.cost + kProducts * static_cast<double>(ceil_div(length, lanes));
     if (folding.cost < best.cost) best = folding;
@@ -81,20 +80,19 @@ class Folded final : public RowTransform {
         across_(width_, inverse),
         // The odd point keeps the strips out of each other's cache sets.
         strip_floats_((width_ | 1) * 2 * moves_.lanes),
-        by_lane_(height_ * 2 * moves_.lanes + kCacheLine) {
+        by_lane_(hwy::AllocateAligned<float>(height_ * 2 * moves_.lanes)) {
     const int64_t lanes = moves_.lanes;
     const Roots roots(height_ * width_, inverse);
     for (int64_t column = 0; column < width_; column += lanes) {
       for (int64_t k = 0; k < height_; ++k) common_.push_back(roots(column * k));
     }
-    float* point = aligned_by_lane_ =
-        by_lane_.data() + (-reinterpret_cast<uintptr_t>(by_lane_.data()) % kCacheLine) / sizeof(float);
+    float* point = by_lane_.get();
     for (int64_t k = 0; k < height_; ++k, point += 2 * lanes) {
       for (int64_t lane = 0; lane < lanes; ++lane)
         point[lane] = roots(lane * k).real(), point[lanes + lane] = roots(lane * k).imag();
     }
     name = fmt::format("{} by {}", height_, width_);
-    point_bytes = height_ * lanes * kItem;
+    point_bytes = std::max(height_ + down_.spare_points, across_.spare_points) * lanes * kItem;
     memory_bytes = ceil_div(height_, lanes) * strip_floats_ * int64_t{sizeof(float)};
     table_bytes = point_bytes + std::ssize(common_) * kItem;
     streams = height_ * kItem % kCacheLine == 0;
@@ -106,13 +104,13 @@ class Folded final : public RowTransform {
     each_strip(bench, width_, height_, [&](int64_t strip, int64_t count, Ahead& ahead) {
       auto* points = reinterpret_cast<float*>(scratch(bench.scratch_bytes));
       moves_.load_columns(points, {from + strip * lanes, width_, count, height_});
-      down_.run(points, ahead);
+      down_.run(points, points + height_ * 2 * lanes, ahead);
       moves_.turn({turned + strip * lanes * 2 * lanes, strip_floats_, count, height_}, points,
-                  down_.order.data(), &common_[strip * height_], aligned_by_lane_);
+                  down_.order.data(), &common_[strip * height_], by_lane_.get());
     });
     each_strip(bench, height_, width_, [&](int64_t strip, int64_t count, Ahead& ahead) {
       float* points = turned + strip * strip_floats_;
-      across_.run(points, ahead);
+      across_.run(points, reinterpret_cast<float*>(scratch(bench.scratch_bytes)), ahead);
       moves_.store_columns({to + strip * lanes, height_, count, width_}, points, across_.order.data(), scale_,
                            streams && bench.past_cache);
       if (bench.parallel) hwy::FlushStream();
@@ -139,8 +137,7 @@ class Folded final : public RowTransform {
   int64_t strip_floats_;
   /// A twiddle is the product of one that is common to a strip and one for its lane.
   std::vector<Complex> common_;
-  std::vector<float> by_lane_;
-  float* aligned_by_lane_ = nullptr;
+  hwy::AlignedFreeUniquePtr<float[]> by_lane_;
 };
 
 /// A transform that keeps one row of its own, in front of the memory of those that it calls.

@@ -52,7 +52,7 @@ void StripTransform::rows(float* to, const float* from, int64_t count, float* po
     clear(2 * length_ + 1, 1);
     moves_.untangle_points(points, spectrum_order_.data(), twiddles_.data(), length_);
   }
-  transform_.run(points, ahead);
+  transform_.run(points, spare(points), ahead);
   if (paired_ && !inverse_) {
     std::copy(points, vector(2), vector(2 * length_));
     moves_.untangle_points(points, spectrum_order_.data(), twiddles_.data(), length_);
@@ -65,7 +65,7 @@ void StripTransform::columns(Complex* to, const Complex* from, int64_t pitch, in
                              bool past_cache) const {
   Ahead nothing;
   moves_.load_columns(points, {from, pitch, count, length_});
-  transform_.run(points, nothing);
+  transform_.run(points, spare(points), nothing);
   moves_.store_columns({to, pitch, count, length_}, points, transform_.order.data(), scale_, past_cache);
 }
 

@@ -17,9 +17,13 @@ class StripTransform {
   void columns(Complex* to, const Complex* from, int64_t pitch, int64_t count, float* points,
                bool past_cache) const;
 
-  int64_t point_bytes() const { return (length_ + 1) * moves_.lanes * int64_t{sizeof(Complex)}; }
+  int64_t point_bytes() const {
+    return (length_ + 1 + transform_.spare_points) * moves_.lanes * int64_t{sizeof(Complex)};
+  }
 
  private:
+  float* spare(float* points) const { return points + (length_ + 1) * 2 * moves_.lanes; }
+
   Moves moves_;
   bool inverse_, real_;
   /// A real line of even length is transformed as half as many pairs.

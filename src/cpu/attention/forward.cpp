@@ -112,27 +112,34 @@ class Forward final : public CpuKernel {
 
   /// Decoding: too few rows to fill the lanes, and bound by reading k and v.
   const Sum* sum_by_rows(const Tile<Sum>& tile, int64_t begin, int64_t end, Softmax& softmax) const {
-    // Small blocks keep requests to memory in flight during the arithmetic.
-    constexpr int64_t kKeys = 32;
+    // The hardware's prefetcher keeps up with turns of this much of k and of v, and alone is fastest.
+    // But it stops during arithmetic, so beyond one row, or if rows lie apart, we ask for keys ahead.
+    constexpr int64_t kTurnBytes = 4096, kKeysAhead = 48;
+    const int64_t turn = setup_.depth * size_of(setup_.k.dtype) * 32 <= kTurnBytes ? 32 : 16;
+    const auto rows_of = [&](const Tensor& tensor, const Block& block) {
+      auto rows = tile.rows_of_keys(tensor, block);
+      rows.ahead = tile.rows == 1 && tensor.layout.strides[2] == rows.width ? 0 : kKeysAhead * rows.stride;
+      return rows;
+    };
     const int64_t words = tile.pack_rows(tile.area(queries_), setup_.q), pitch = setup_.padded(setup_.width);
     Sum *sums = tile.area(sums_), *scores = tile.area(setup_.scores), *packed = tile.area(setup_.packed);
     std::fill_n(sums, tile.rows * pitch, Sum{});
     end = std::min(end, tile.key_end);
-    for (int64_t first = begin; first < end; first += kKeys) {
+    for (int64_t first = begin; first < end; first += turn) {
       Block block{
-          .first = first, .keys = std::min(kKeys, end - first), .scale = static_cast<Sum>(setup_.scale)};
+          .first = first, .keys = std::min(turn, end - first), .scale = static_cast<Sum>(setup_.scale)};
       const int64_t columns = setup_.padded(block.keys);
       const Coverage coverage = tile.read_mask(block);
       if (coverage.hidden) continue;
 
-      const auto keys = tile.rows_of_keys(setup_.k, block);
+      const auto keys = rows_of(setup_.k, block);
       if (columns == block.keys && tile.usable_in_place(keys)) {
         const auto* k = reinterpret_cast<const Sum*>(keys.data);
-        kernels_.dots(scores, tile.area(queries_), tile.rows, k, columns, words, k + columns * words);
+        kernels_.dots(scores, tile.area(queries_), tile.rows, k, columns, words, keys.ahead);
       } else {
         kernels_.pack_along(packed, keys);
         std::fill(packed + block.keys * words, packed + columns * words, Sum{});
-        kernels_.dots(scores, tile.area(queries_), tile.rows, packed, columns, words, packed);
+        kernels_.dots(scores, tile.area(queries_), tile.rows, packed, columns, words, 0);
       }
       if (!coverage.clear)
         kernels_.add_biases(scores, tile.area(setup_.biases), tile.rows, columns,
@@ -145,7 +152,7 @@ class Forward final : public CpuKernel {
                   Tile<Sum>::kHidden);
       }
 
-      kernels_.pack_across(packed, tile.rows_of_keys(setup_.v, block));
+      kernels_.pack_across(packed, rows_of(setup_.v, block));
       kernels_.weigh_rows(scores, tile.rows, columns, block.scale, softmax.from(0));
       for (int64_t row = 0; row < tile.rows; ++row) {
         if (softmax.keep[row] == 1) continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <utility>
 
 #include "core/util.h"
@@ -105,26 +106,42 @@ struct Products {
     }
   }
 
-  static void dots(Sum* tile, const Sum* q, int64_t rows, const Sum* k, int64_t keys, int64_t words,
-                   const Sum* later) {
-    // Each round asks for its share of the lines, so that memory is busy throughout.
-    const int64_t share = ceil_div(kStep * kStep * sizeof(Sum), rows);
-    const char* wanted = reinterpret_cast<const char*>(later);
-    const char* due = wanted;
-    for (int64_t key = 0; key < keys; key += kStep, k += kStep * words) {
-      for (int64_t row = 0; row < rows; ++row) {
-        V sums[kStep];
-        HWY_UNROLL(16)
-        for (V& sum : sums) sum = hn::Zero(d);
-        for (int64_t at = 0; at < words; at += kStep) {
-          for (due += share; wanted < due; wanted += kCacheLine) prefetch_to_l2(wanted);
-          const V query = hn::Load(d, q + row * words + at);
-          HWY_UNROLL(16)
-          for (int64_t i = 0; i < kStep; ++i)
-            sums[i] = add_product(query, hn::LoadU(d, k + i * words + at), sums[i]);
-        }
-        hn::Store(totals<kStep>(sums), d, tile + row * kTileRows + key);
+  /// Reads k in the order of its addresses, without which the hardware's prefetcher loses the stream.
+  template <int kRows>
+  static void dots_of_rows(Sum* tile, const Sum* q, const Sum* k, int64_t keys, int64_t words,
+                           int64_t ahead) {
+    constexpr int kKeys = kStep / kRows;
+    for (int64_t first = 0; first < keys; first += kKeys) {
+      V sums[kStep];
+      HWY_UNROLL(16)
+      for (int key = 0; key < kKeys; ++key, k += words) {
+        WOOTZ_EACH(row, kRows) sums[row * kKeys + key] = hn::Zero(d);
+        int64_t at = 0;
+        do {
+          prefetch_to_l2(reinterpret_cast<const char*>(k + at) + ahead);
+          const V part = hn::LoadU(d, k + at);
+          WOOTZ_EACH(row, kRows) {
+            V& sum = sums[row * kKeys + key];
+            sum = add_product(hn::Load(d, q + row * words + at), part, sum);
+          }
+        } while ((at += kStep) < words);
       }
+      HWY_ALIGN Sum scores[kStep];
+      hn::Store(totals<kStep>(sums), d, scores);
+      WOOTZ_EACH(row, kRows)
+        std::memcpy(tile + row * kTileRows + first, scores + row * kKeys, kKeys * sizeof(Sum));
+    }
+  }
+
+  static void dots(Sum* tile, const Sum* q, int64_t rows, const Sum* k, int64_t keys, int64_t words,
+                   int64_t ahead) {
+    constexpr int kMost = std::min<int>(4, kStep);
+    for (int64_t row = 0, count = 0; row < rows; row += count) {
+      count = rows - row >= kMost ? kMost : std::min<int64_t>(rows - row, 2);
+      const auto some = count == kMost ? dots_of_rows<kMost>
+                        : count == 2   ? dots_of_rows<std::min(2, kMost)>
+                                       : dots_of_rows<1>;
+      some(tile + row * kTileRows, q + row * words, k, keys, words, ahead);
     }
   }
 };
@@ -199,10 +216,13 @@ void pack_pairs_across(float* to, const Microkernels<float>::Rows& rows) {
   const auto [data, stride, count, width, ahead] = rows;
   const int64_t pitch = round_up(width, kLanes<float>);
   for (int64_t row = 0; row < count; row += 2, to += pitch) {
+    // One row after the other, for the hardware's prefetcher.
+    const char* from = data + row * stride;
+    for (int64_t i = 0; i < width; i += kLanes<uint16_t>)
+      store_pairs(load_halves(from + 2 * i, width - i, ahead), to + i);
     for (int64_t i = 0; i < width; i += kLanes<uint16_t>) {
-      const char* from = data + row * stride + 2 * i;
-      const auto even = load_halves(from, width - i, ahead);
-      const auto odd = row + 1 < count ? load_halves(from + stride, width - i, ahead) : hn::Zero(d);
+      const auto even = hn::BitCast(d, hn::Load(Tag<float>(), to + i));
+      const auto odd = row + 1 < count ? load_halves(from + stride + 2 * i, width - i, ahead) : hn::Zero(d);
       store_pairs(hn::InterleaveWholeLower(d, even, odd), to + i);
       if (i + kLanes<float> < width)
         store_pairs(hn::InterleaveWholeUpper(d, even, odd), to + i + kLanes<float>);

@@ -38,10 +38,10 @@ struct Microkernels {
     const Sum* keep = nullptr;
   };
   void (*multiply)(const Product& product);
-  /// The tile of each of `rows` of q times each of k's, which fill vectors. Prefetches as much as k at
-  /// `later`.
+  /// The tile of each of `rows` of q times each of k's, which fill vectors. Prefetches `ahead` bytes further
+  /// on.
   void (*dots)(Sum* tile, const Sum* q, int64_t rows, const Sum* k, int64_t keys, int64_t words,
-               const Sum* later);
+               int64_t ahead);
 
   /// Rows of elements, which are `stride` bytes apart. Packing prefetches `ahead` bytes further on.
   struct Rows {

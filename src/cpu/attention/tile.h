@@ -199,7 +199,8 @@ class Tile {
  private:
   const Sum* as_words(const Tensor& tensor, const Block& block, bool across) const {
     const Rows from = rows_of_keys(tensor, block);
-    if (usable_in_place(from) && !(across && kernels_.per_word == 2))
+    // Packing prefetches, which narrow tiles need: they are soon done with a block.
+    if (2 * columns > kTileRows && usable_in_place(from) && !(across && kernels_.per_word == 2))
       return reinterpret_cast<const Sum*>(from.data);
     (across ? kernels_.pack_across : kernels_.pack_along)(area(setup_.packed), from);
     return area(setup_.packed);

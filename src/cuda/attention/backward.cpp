@@ -31,7 +31,7 @@ class Backward {
     common_.divisor("heads", problem.q.shape[1]);
     common_.divisor("notes_per_head", notes_ / heads_);
     common_.workspace("notes", fmt::format("attention::Notes<{}>", type_name(sum_)),
-                      reserve(recipe_, notes_ * 3 * kNoted * size_of(sum_)));
+                      reserve(recipe_, notes_ * (4 * kNoted * size_of(sum_) + 16)));
   }
 
   Recipe make() && {
@@ -96,7 +96,7 @@ class Backward {
                 fmt::format("run_warpgroups<HopperBackward<Kernel, {}, {}, {}>>(*this);", features,
                             key_stages, stages),
                 kKeys, queries, 1,
-                {target_.multiprocessors, kHopperThreads, kHopperSharedBytes + kBarrierBytes, 1});
+                {target_.multiprocessors, 3 * kGroupThreads, kHopperSharedBytes + kBarrierBytes, 1});
     recipe_.launches.push_back(common_.launch(
         kHeader, "wootz_attention_round", fmt::format("round_query_gradients<Kernel, {}>(*this);", squares),
         {notes_, static_cast<int>(128 * squares)}));
@@ -116,7 +116,7 @@ class Backward {
     const int64_t step = is_half(dtype_) && stacked == 1 && slices == 1 ? 64 : dtype_ == float64 ? 16 : 32;
     const std::string pass = fmt::format("PortableBackward<Kernel, {}, {}, {}, {}, {}, {}>", stacked, step,
                                          depth, width, slice, features * item > kLongestRow);
-    Source::Grid grid{std::numeric_limits<int64_t>::max(), kPortableThreads,
+    Source::Grid grid{std::numeric_limits<int64_t>::max(), kGroupThreads,
                       panel_bytes(own + step, depth, dtype_) + panel_bytes(own + step, width, dtype_), 2};
     add_notes(0);
 

@@ -146,7 +146,11 @@ void Source::tensor_map(std::string_view name, const Tensor& tensor, int64_t pos
 int64_t Source::items(int64_t matrices, int64_t tiles, int64_t splits, int64_t bytes) {
   // What stays in the half of an H100's L2 that a multiprocessor is near.
   constexpr int64_t kSectionBytes = int64_t{20} << 20;
-  const int64_t section = ceil_div(matrices, ceil_div(matrices * bytes, kSectionBytes));
+  // But a section's longest tiles must not start so late that they end the kernel alone.
+  constexpr int64_t kLeastItems = 128;
+  const int64_t sections =
+      std::min(ceil_div(matrices * bytes, kSectionBytes), matrices * tiles * splits / kLeastItems);
+  const int64_t section = ceil_div(matrices, std::max<int64_t>(sections, 1));
   index("items", matrices * tiles * splits);
   index("matrices", matrices);
   index("section", section);

@@ -7,8 +7,10 @@
 
 namespace wootz::cuda::attention {
 
-/// The features in a line of a TMA box, and the threads of a block that uses TMA or does not.
-inline constexpr int kLine = 64, kHopperThreads = 384, kPortableThreads = 128;
+/// The features in a line of a TMA box.
+inline constexpr int kLine = 64;
+/// Of a warpgroup, and of a block of the portable kernels.
+inline constexpr int kGroupThreads = 128;
 /// What a block may have on sm_90a, less room for barriers and messages.
 inline constexpr int64_t kHopperSharedBytes = 226 << 10, kBarrierBytes = 1 << 10;
 

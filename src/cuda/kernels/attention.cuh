@@ -63,6 +63,20 @@ __forceinline__ f32 power(f32 x) {
   return x;
 }
 
+/// Scores are scaled along with their exponent, unless a mask is added to them.
+template <class Kernel>
+__forceinline__ typename Kernel::Sum scale_left(const Kernel& kernel) {
+  return Kernel::kAdditive ? 1 : kernel.scale;
+}
+template <class Kernel>
+__forceinline__ typename Kernel::Sum score_unit(const Kernel& kernel) {
+  return scale_left(kernel) * kUnit<typename Kernel::Sum>;
+}
+
+/// A weight can be one multiply-add and a `power`, but the term that is added has been rounded. Up to
+/// this size, that does not show in a half type.
+constexpr f32 kLargestOffset = 1024;
+
 template <class Half>
 __forceinline__ u32 rounded_pair(f32 low, f32 high) {
   u32 pair;

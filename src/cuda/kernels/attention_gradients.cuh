@@ -8,11 +8,14 @@
 namespace attention {
 
 /// For each of 64 queries of one head: its statistics, and the mean of its weights' gradients under
-/// those weights. All are zero past the last query.
+/// those weights. Past the last query, weights are zero.
 template <class Sum>
 struct alignas(16) Notes {
   static constexpr int kQueries = 64;
   Sum largest[kQueries], factor[kQueries], mean[kQueries];
+  /// Both statistics as one term of the exponent, which serves if all are `moderate`.
+  Sum offset[kQueries];
+  bool moderate;
 };
 
 /// Which of all the notes has a query.
@@ -45,9 +48,14 @@ __forceinline__ void write_notes(const Kernel& kernel) {
   }
 #pragma unroll
   for (int apart = 1; apart < 8; apart *= 2) mean += __shfl_xor_sync(kAllLanes, mean, apart);
+  const Sum largest = statistics.of[0], factor = statistics.of[1];
+  const Sum offset = factor == 0 ? hidden<Sum>() : log2f(factor) - largest * kUnit<Sum>;
+  const bool moderate = __syncthreads_and(factor == 0 || fabs(offset) < kLargestOffset);
   if (threadIdx.x % 8 == 0) {
     Notes<Sum>& notes = kernel.notes[blockIdx.x];
-    notes.largest[own] = statistics.of[0], notes.factor[own] = statistics.of[1], notes.mean[own] = mean;
+    notes.largest[own] = largest, notes.factor[own] = factor, notes.mean[own] = mean,
+    notes.offset[own] = offset;
+    if (own == 0) notes.moderate = moderate;
   }
   if constexpr (kCleared > 0) {
     auto* sums = reinterpret_cast<Pack<Sum, 4>*>(kernel.q_sums + i64(blockIdx.x) * kCleared);
@@ -58,8 +66,7 @@ __forceinline__ void write_notes(const Kernel& kernel) {
 /// `score` is from `masked`, or has no mask.
 template <class Kernel, class Sum>
 __forceinline__ Sum weight_of(const Kernel& kernel, Sum score, Sum largest, Sum factor) {
-  const Sum below = (Kernel::kAdditive ? score : score * kernel.scale) - largest;
-  return power(below * kUnit<Sum>) * factor;
+  return power((score * scale_left(kernel) - largest) * kUnit<Sum>) * factor;
 }
 
 /// Some keys of one matrix, and the steps of `kQueries` that one block takes over the queries that
@@ -97,19 +104,10 @@ struct KeyTile {
     if ((query += kQueries) >= queries.end) query = queries.begin, ++head;
   }
 
-  /// Applies the masks to this step's scores, for the 16 keys from the tile's `first` on.
+  /// Hides what lies outside the band in this step's scores, for the 16 keys from the tile's `first` on.
   template <class Kernel, class Sum>
   __forceinline__ void hide(const Kernel& kernel, Sum (&scores)[kQueries / 2], Index first) const {
-    using Lanes = Lanes<typename Kernel::Element>;
-    const Index key = first_key + first + Lanes::row();
-    if constexpr (Kernel::kMasked) {
-      const auto* rows = kernel.mask.at(batch, head, 0);
-#pragma unroll
-      for (int i = 0; i < kQueries / 2; ++i) {
-        const auto* row = rows + min(query + Lanes::score(i), kernel.queries - 1) * kernel.mask.position;
-        scores[i] = masked(kernel, scores[i], row[min(key + i / 2 % 2 * 8, kernel.keys - 1)]);
-      }
-    }
+    const Index key = first_key + first + Lanes<typename Kernel::Element>::row();
     const auto seen_by = [&](Index own) {
       return own < kernel.keys ? queries_in_band(kernel, own, own) : Range{};
     };
@@ -144,6 +142,74 @@ struct KeyTile {
   Range queries;
   /// The present step.
   Index head, query, steps_left;
+};
+
+/// A thread's elements of the mask for one step of a `KeyTile`, whose scores have a row for each key.
+template <class Kernel, int kQueries>
+struct TransposedMask {
+  using Mask = typename Kernel::Mask;
+  using Lanes = Lanes<typename Kernel::Element>;
+  /// Tensor cores' layout has an instruction that transposes, so loads can be pairs along the keys.
+  static constexpr bool kInPairs = sizeof(typename Kernel::Element) == 2;
+
+  template <class Tile>
+  __forceinline__ void load(const Kernel& kernel, const Tile& tile, Index first) {
+    const Mask* rows = kernel.mask.at(tile.batch, tile.head, 0);
+    first += tile.first_key;
+    // Past either end, any element will do.
+    const auto at = [&](Index query, Index key) {
+      return rows + min(tile.query + query, kernel.queries - 1) * kernel.mask.position +
+             min(first + key, kernel.keys - 1);
+    };
+    if constexpr (!kInPairs) {
+#pragma unroll
+      for (int i = 0; i < kQueries / 2; ++i) elements[i] = *at(Lanes::score(i), Lanes::row() + i / 2 % 2 * 8);
+    } else if (kernel.mask_in_pairs && first + 16 <= kernel.keys) {
+#pragma unroll
+      for (int i = 0; i < kQueries / 4; ++i)
+        pairs[i] = reinterpret_cast<const Word<2 * sizeof(Mask)>*>(
+                       at(i / 2 * 8 + Lanes::row(), Lanes::score(0)) + i % 2 * 8)
+                       ->bits;
+    } else {
+#pragma unroll
+      for (int i = 0; i < kQueries / 4; ++i) {
+        const auto bits = [&](int next) {
+          return reinterpret_cast<const Word<sizeof(Mask)>*>(
+                     at(i / 2 * 8 + Lanes::row(), Lanes::score(i % 2 * 4 + next)))
+              ->bits;
+        };
+        pairs[i] = bits(0) | u32(bits(1)) << 8 * sizeof(Mask);
+      }
+    }
+  }
+
+  template <class Sum>
+  __forceinline__ void apply(const Kernel& kernel, Sum (&scores)[kQueries / 2]) const {
+#pragma unroll
+    for (int i = 0; i < kQueries / 2; i += 2) {
+      if constexpr (kInPairs) {
+        u32 pair = Kernel::kAdditive ? pairs[i / 2] : __byte_perm(pairs[i / 2], 0, 0x4140);
+        asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+        scores[i] = masked(kernel, scores[i], element(pair & 0xFFFF));
+        scores[i + 1] = masked(kernel, scores[i + 1], element(pair >> 16));
+      } else {
+        scores[i] = masked(kernel, scores[i], elements[i]);
+        scores[i + 1] = masked(kernel, scores[i + 1], elements[i + 1]);
+      }
+    }
+  }
+
+  static __forceinline__ Mask element(u32 bits) {
+    if constexpr (Kernel::kAdditive) {
+      return {u16(bits)};
+    } else {
+      return bits != 0;
+    }
+  }
+
+  /// Only one of these is used.
+  u32 pairs[kQueries / 4];
+  Mask elements[kQueries / 2];
 };
 
 /// Adds up what the splits left of the gradients of k and v.

@@ -1,8 +1,7 @@
 // The forward pass for sm_90a, in float16 and bfloat16.
 //
 // In each round a warpgroup starts the scores of one step and the weighted values of the step before,
-// even if that was of another tile. The two warpgroups take turns at it, so that the tensor cores
-// work for one while the other takes its softmax.
+// even if that was of another tile. The tensor cores work for the others while it takes its softmax.
 
 #pragma once
 
@@ -12,12 +11,25 @@
 namespace attention {
 
 /// It lies in shared memory.
-template <class Kernel, int kKeys, int kDepth, int kWidth, int kQueryStages, int kStages>
+template <class Kernel, int kGroups, int kKeys, int kDepth, int kWidth, int kQueryStages, int kStages>
 struct HopperForward {
   using T = typename Kernel::Element;
+  static constexpr int kWarpgroups = kGroups;
+  /// There are registers for a step's weights while wgmma still reads those of the step before.
+  static constexpr bool kTwoWeights = kGroups == 2 && !Kernel::kMasked;
 
-  /// The warp that loads v learns of tiles as the multiplying ones do.
-  __forceinline__ void init() { q_ring.init(1, kMultiplyingWarps + 1), k_ring.init(), v_ring.init(); }
+  __forceinline__ void init(const Kernel& kernel) {
+    // The warp that loads v learns of tiles as the multiplying ones do.
+    q_ring.init(4 * kGroups + 1), k_ring.init(4 * kGroups), v_ring.init(4 * kGroups);
+    // A group of heads may leave rows that TMA never fills, and they have a say in `weigh_as_before`.
+    for (auto& stage : q) {
+      for (auto& box : stage.lines) {
+        for (int i = kernel.tile_rows * kLine / 8 + threadIdx.x; i < sizeof box / 16; i += blockDim.x)
+          reinterpret_cast<Word<16>*>(box)[i] = {};
+      }
+    }
+    hopper::publish_shared_writes();
+  }
 
   /// k is wanted a round before v, so each has a warp of its own.
   __forceinline__ void produce(const Kernel& kernel, int warp) {
@@ -62,10 +74,6 @@ struct HopperForward {
     return tile;
   }
 
-  static __forceinline__ void give_turn(int to_group) {
-    asm volatile("bar.arrive %0, %1;" ::"r"(1 + to_group), "n"(128 * kWarpgroups) : "memory");
-  }
-
   __forceinline__ void consume(const Kernel& kernel, int group) {
     const int first_row = threadIdx.x / 32 * 16;
     Tile tile{};
@@ -76,7 +84,6 @@ struct HopperForward {
     Rounded<T, kKeys / 2> weights{};
     Index key = 0;
     u32 turn = ~0U;
-    if (group == 1) give_turn(0);
 
     for (u32 step = 0;; ++step) {
       const bool fresh = key >= tile.keys.end;
@@ -97,13 +104,11 @@ struct HopperForward {
 
       f32 scores[kKeys / 2];
       pin(sums), pin(weights);
-      hopper::meet_threads<128 * kWarpgroups>(1 + group);
       hopper::begin_products();
       start_dots<T>(scores, q[turn % kQueryStages], 64 * group, k[step % kStages]);
       hopper::commit_products();
       start_weighted(sums, weights, v[(step + kStages - 1) % kStages]);
       hopper::commit_products();
-      give_turn(1 - group);
 
       hopper::await_products<1>();
       pin(scores);
@@ -111,26 +116,32 @@ struct HopperForward {
       if (key + kKeys >= tile.keys.end) q_ring.release(turn);
       if constexpr (Kernel::kMasked) mask.apply(kernel, scores);
       hide_outside<T>(scores, key, sight.keys);
-      softmax.weigh(kernel, scores);
-      pin(scores);
+      const auto await_values = [&] {
+        hopper::await_products<0>();
+        pin(sums), pin(weights);
+        if (step > 0) v_ring.release(step - 1);
+      };
+      if (!kTwoWeights) await_values();
+      Rounded<T, kKeys / 2> second;
+      auto& latest = kTwoWeights ? second : weights;
+      const bool as_before = softmax.weigh_as_before(kernel, scores, latest);
+      if (!as_before) softmax.weigh(kernel, scores), latest.set(scores);
+      pin(latest);
       // The branch also stops ptxas from moving the wait for the values ahead of the softmax.
       if ((key += kKeys) < tile.keys.end) k_ring.await(step + 1);
+      if (kTwoWeights) await_values(), weights = second;
 
-      hopper::await_products<0>();
-      pin(sums), pin(weights);
-      if (step > 0) v_ring.release(step - 1);
-      weights.set(scores);
       if (fresh) {
         if (step > 0) softmax_before.finish(kernel, tile_before, first_row, 0, sums);
         if (tile.rows == 0) return;
         clear(sums);
-      } else {
+      } else if (!as_before) {
         softmax.rescale(sums);
       }
     }
   }
 
-  Boxed<64 * kWarpgroups, kDepth> q[kQueryStages];
+  Boxed<64 * kGroups, kDepth> q[kQueryStages];
   Boxed<kKeys, kDepth> k[kStages];
   Boxed<kKeys, kWidth> v[kStages];
   Tile tiles[kQueryStages];

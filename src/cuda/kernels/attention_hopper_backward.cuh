@@ -22,10 +22,13 @@ struct HopperBackward {
   using T = typename Kernel::Element;
   // Either way, a step's gradient of q is one square for each warpgroup.
   static constexpr bool kWide = kFeatures > kLine;
-  static constexpr int kKeys = 64 * kWarpgroups, kQueries = kWide ? 64 : 128;
+  static constexpr int kWarpgroups = 2, kKeys = 64 * kWarpgroups, kQueries = kWide ? 64 : 128;
   using Tile = KeyTile<kKeys, kQueries>;
 
-  __forceinline__ void init() { key_ring.init(), query_ring.init(), gradient_ring.init(kMultiplyingWarps); }
+  __forceinline__ void init(const Kernel&) {
+    constexpr int kWarps = 4 * kWarpgroups;
+    key_ring.init(kWarps), query_ring.init(kWarps), gradient_ring.init(kWarps, kWarps);
+  }
 
   __forceinline__ void produce(const Kernel& kernel, int warp) {
     u32 step = 0;
@@ -57,6 +60,25 @@ struct HopperBackward {
             "l"(kernel.notes + notes_number(kernel, tile.batch, tile.head, tile.query)),
             "n"(int(sizeof notes[0])), "r"(shared_address(&full))
             : "memory");
+      }
+    }
+  }
+
+  static __forceinline__ void weigh(const Kernel& kernel, f32 (&scores)[kQueries / 2],
+                                    const Notes<f32> (&notes)[kQueries / 64]) {
+#pragma unroll
+    for (int part = 0; part < kQueries / 64; ++part) {
+      const Notes<f32>& own = notes[part];
+      f32* weights = scores + 32 * part;
+      if (__all_sync(kAllLanes, own.moderate)) {
+#pragma unroll
+        for (int i = 0; i < 32; ++i)
+          weights[i] = power(fma(weights[i], score_unit(kernel), own.offset[Lanes<T>::score(i)]));
+      } else {
+#pragma unroll
+        for (int i = 0; i < 32; ++i)
+          weights[i] =
+              weight_of(kernel, weights[i], own.largest[Lanes<T>::score(i)], own.factor[Lanes<T>::score(i)]);
       }
     }
   }
@@ -113,6 +135,8 @@ struct HopperBackward {
       for (; tile.steps_left > 0; tile.advance(), ++step) {
         const u32 stage = step % kStages;
         f32 scores[kQueries / 2], gradients[kQueries / 2];
+        TransposedMask<Kernel, kQueries> mask;
+        if constexpr (Kernel::kMasked) mask.load(kernel, tile, first);
         query_ring.await(step);
         hopper::begin_products();
         start_dots<T>(scores, k[turn % kKeyStages], 64 * group, q[stage]);
@@ -122,13 +146,9 @@ struct HopperBackward {
 
         hopper::await_products<1>();
         pin(scores);
+        if constexpr (Kernel::kMasked) mask.apply(kernel, scores);
         tile.hide(kernel, scores, first);
-#pragma unroll
-        for (int i = 0; i < kQueries / 2; ++i) {
-          const Notes<f32>& own = notes[stage][i / 32];
-          const int query = Lanes<T>::score(i % 32);
-          scores[i] = weight_of(kernel, scores[i], own.largest[query], own.factor[query]);
-        }
+        weigh(kernel, scores, notes[stage]);
         pin(scores);
         hopper::await_products<0>();
         pin(gradients);

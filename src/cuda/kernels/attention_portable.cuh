@@ -114,8 +114,7 @@ __forceinline__ void portable_forward(const Kernel& kernel) {
 #pragma unroll 1
     for (int other = warp; other < kWarps - kRowWarps; other += kRowWarps) {
       const auto join = [&](int half) {
-        return softmaxes[0].totals[half].join(handed[other].totals[half][lane],
-                                              Softmax<Kernel>::unit(kernel));
+        return softmaxes[0].totals[half].join(handed[other].totals[half][lane], score_unit(kernel));
       };
       const typename Total<Sum>::Factors factors[2] = {join(0), join(1)};
 #pragma unroll

@@ -111,6 +111,11 @@ struct PortableBackward {
       const Notes<Sum>& notes = kernel.notes[notes_number(kernel, tile.batch, tile.head, tile.query)];
 #pragma unroll
       for (int set = 0; set < kStacked; ++set) {
+        if constexpr (Kernel::kMasked) {
+          TransposedMask<Kernel, kStep> mask;
+          mask.load(kernel, tile, first_row() + 16 * set);
+          mask.apply(kernel, scores[set]);
+        }
         tile.hide(kernel, scores[set], first_row() + 16 * set);
 #pragma unroll
         for (int i = 0; i < kStep / 2; ++i) {

@@ -112,10 +112,6 @@ struct Softmax {
   using Sum = typename Kernel::Sum;
   using Lanes = Lanes<typename Kernel::Element>;
 
-  /// Scores are scaled along with their exponent, unless a mask is added to them.
-  static __forceinline__ Sum scale_left(const Kernel& kernel) { return Kernel::kAdditive ? 1 : kernel.scale; }
-  static __forceinline__ Sum unit(const Kernel& kernel) { return scale_left(kernel) * kUnit<Sum>; }
-
   /// Turns scores into weights.
   template <int kCount>
   __forceinline__ void weigh(const Kernel& kernel, Sum (&scores)[kCount]) {
@@ -127,15 +123,37 @@ struct Softmax {
     for (int half = 0; half < 2; ++half) {
       const Sum now = Lanes::across_row(fmax(largest[2 * half], largest[2 * half + 1]),
                                         [](Sum a, Sum b) { return fmax(a, b); });
-      keep[half] = power((totals[half].largest - now) * unit(kernel));
+      keep[half] = power((totals[half].largest - now) * score_unit(kernel));
       totals[half] = {now, totals[half].weight * keep[half]};
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       // One fused multiply-add would leave the largest score's rounding in the exponent.
-      scores[i] = power((scores[i] - totals[i / 2 % 2].largest) * unit(kernel));
+      scores[i] = power((scores[i] - totals[i / 2 % 2].largest) * score_unit(kernel));
       totals[i / 2 % 2].weight += scores[i];
     }
+  }
+
+  /// Weighs scores beside the largest of earlier steps, which spares finding theirs and rescaling.
+  /// Changes nothing and returns false if that is unsafe for any row of the warp.
+  template <class Half, int kCount>
+  __forceinline__ bool weigh_as_before(const Kernel& kernel, const f32 (&scores)[kCount],
+                                       Rounded<Half, kCount>& weights) {
+    // Below this, float16 holds every weight.
+    constexpr f32 kLargestSum = 32768;
+    const f32 offsets[2] = {-totals[0].largest * score_unit(kernel), -totals[1].largest * score_unit(kernel)};
+    if (!__all_sync(kAllLanes, fabs(offsets[0]) < kLargestOffset && fabs(offsets[1]) < kLargestOffset))
+      return false;
+    f32 each[kCount], added[2] = {};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      each[i] = power(fma(scores[i], score_unit(kernel), offsets[i / 2 % 2]));
+      added[i / 2 % 2] += each[i];
+    }
+    weights.set(each);
+    if (!__all_sync(kAllLanes, added[0] + added[1] < kLargestSum)) return false;
+    totals[0].weight += added[0], totals[1].weight += added[1];
+    return true;
   }
 
   /// Brings the sums of the keys before the latest step in line with its weights.

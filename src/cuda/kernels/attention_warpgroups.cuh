@@ -1,5 +1,5 @@
 // What attention's kernels for sm_90a share. Blocks are persistent. One warpgroup claims work and
-// loads it with TMA, and two others multiply 64 rows each with wgmma.
+// loads it with TMA, and the others multiply 64 rows each with wgmma.
 
 #pragma once
 
@@ -8,7 +8,6 @@
 
 namespace attention {
 
-constexpr int kWarpgroups = 2, kMultiplyingWarps = 4 * kWarpgroups;
 /// The features in a line of a box.
 constexpr int kLine = 64;
 
@@ -92,8 +91,9 @@ __forceinline__ void pin(Rounded<T, kCount>& weights) {
 /// The barriers of `kStages` buffers that are filled and used in turn. Turns count from 0.
 template <int kStages>
 struct Ring {
-  __forceinline__ void init(int fillers = 1, int users = kMultiplyingWarps) {
-    for (int stage = 0; stage < kStages; ++stage) full[stage].init(fillers), empty[stage].init(users);
+  /// Each count is of warps.
+  __forceinline__ void init(int users, int fillers = 1) {
+    if (threadIdx.x < kStages) full[threadIdx.x].init(fillers), empty[threadIdx.x].init(users);
   }
   /// Waits until the turn's buffer is free, and returns the barrier that says it is full.
   __forceinline__ hopper::Barrier& acquire(u32 turn) {
@@ -123,16 +123,18 @@ __forceinline__ Index claim_item(const Kernel& kernel, u32 turn) {
 template <class Pass, class Kernel>
 __forceinline__ void run_warpgroups(const Kernel& kernel) {
   extern __shared__ __align__(1024) char boxes[];
+  static_assert(sizeof(Pass) <= 227 << 10);
   Pass& pass = *reinterpret_cast<Pass*>(boxes);
-  if (threadIdx.x == 0) pass.init();
+  pass.init(kernel);
   hopper::publish_barriers();
   __syncthreads();
+  constexpr int kGroups = Pass::kWarpgroups;
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0);
-  if (warp / 4 == kWarpgroups) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+  if (warp / 4 == kGroups) {
+    if constexpr (kGroups > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
     pass.produce(kernel, warp % 4);
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+    if constexpr (kGroups > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(480 / kGroups));
     pass.consume(kernel, warp / 4);
   }
 }

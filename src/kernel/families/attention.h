@@ -11,7 +11,8 @@ namespace wootz::family {
 ///
 /// Results: the output (B, H, L, Dv), and the rows' statistics (B, H, L, 2) in the widened dtype.
 /// They are `largest` and `factor`, and a key's weight is exp(score - largest) * factor. One
-/// log-sum-exp would not do: beside a mask of -1e9, the sum is lost in rounding.
+/// log-sum-exp would not do: beside a mask of -1e9, the sum is lost in rounding. A GPU may give
+/// a `largest` that a few scores pass, so statistics serve only the device that made them.
 ///
 /// With `backward`, the inputs go on with those two results and the output's cotangent, and the
 /// results are the gradients of q, k and v.

@@ -5,11 +5,15 @@ import dataclasses
 import numpy as np
 import pytest
 import wootz.core as mx
-from support import FLOATS, assert_close, assert_equal, get, kinds, on_gpu, put, run_python, sample, wide
+from support import (
     FLOATS,
     assert_close,
+    assert_equal,
+    get,
+    kinds,
     on_gpu,
     put,
+    run_python,
     sample,
     wide,
 )

@@ -350,11 +350,11 @@ def test_errors(changes, message):
 
 
 def test_no_scores_are_stored():
-    x = put(np.ones((1, 1, 4096, 64)))
+    x = put(np.ones((1, 1, 8192, 64)))
     mx.reset_peak_memory()
     before = mx.get_peak_memory()
     mx.eval(mx.vjp(lambda x: attend(x, x, x, scale=1, mask="causal"), [x], [x]))
-    assert mx.get_peak_memory() - before < 4096**2 * 4 / 2
+    assert mx.get_peak_memory() - before < 8192**2 * 4 / 4
 
 
 @two_dtypes

@@ -35,8 +35,8 @@ class Backward {
   }
 
   Recipe make() && {
-    // The sums for wider heads do not fit in a warpgroup's registers.
-    const bool hopper = std::max(problem_.depth, problem_.width) <= 2 * kLine &&
+    // Wider heads do not fit in shared memory.
+    const bool hopper = std::max(problem_.depth, problem_.width) <= 4 * kLine &&
                         suits_hopper({&problem_.q, &problem_.k, &problem_.v, &gradients_.out}, target_);
     hopper ? add_hopper() : add_portable();
     return std::move(recipe_);
@@ -79,10 +79,11 @@ class Backward {
   void add_hopper() {
     constexpr std::string_view kHeader = "attention_hopper_backward.cuh";
     constexpr int64_t kKeys = 128, kSquare = kNoted * kLine;
-    const int64_t features = wgmma_features(std::max(problem_.depth, problem_.width));
-    const int64_t squares = ceil_div(features, kLine), queries = 2 * kNoted / squares;
-    // Short steps need the deeper ring, and leave room for only one tile of keys.
-    const int64_t key_stages = squares == 1 ? 2 : 1, stages = squares == 1 ? 2 : 3;
+    const int64_t widest = std::max(problem_.depth, problem_.width);
+    const int64_t features = widest > 128 ? 256 : wgmma_features(widest);
+    const int64_t squares = ceil_div(features, kLine), queries = squares == 1 ? 128 : 64;
+    // As many as fit.
+    const int64_t key_stages = squares == 1 ? 2 : 1, stages = squares == 1 ? 2 : squares == 2 ? 3 : 1;
     common_.workspace("q_sums", "f32", reserve(recipe_, notes_ * squares * kSquare * sizeof(float)));
     add_notes(squares * kSquare);
 

@@ -23,6 +23,8 @@ struct HopperBackward {
   // Either way, a step's gradient of q is one square for each warpgroup.
   static constexpr bool kWide = kFeatures > kLine;
   static constexpr int kWarpgroups = 2, kKeys = 64 * kWarpgroups, kQueries = kWide ? 64 : 128;
+  /// Registers hold sums for two boxes of features, so a larger head takes a turn for each slice.
+  static constexpr int kSlices = kFeatures > 2 * kLine ? 2 : 1;
   using Tile = KeyTile<kKeys, kQueries>;
 
   __forceinline__ void init(const Kernel&) {
@@ -32,8 +34,9 @@ struct HopperBackward {
 
   __forceinline__ void produce(const Kernel& kernel, int warp) {
     u32 step = 0;
+    Index number;
     for (u32 turn = 0; warp == 0; ++turn) {
-      const Index number = claim_item(kernel, turn);
+      if (turn % kSlices == 0) number = claim_item(kernel, turn);
       const bool more = number < kernel.items;
       Tile tile = Tile::numbered(kernel, more ? number : 0);
       // That ends the work.
@@ -103,9 +106,9 @@ struct HopperBackward {
   __forceinline__ void start_square(f32 (&square)[32], u32 step, u32 turn, int group) {
 #pragma unroll
     for (int slice = 0; slice < kKeys / 16; ++slice) {
-      hopper::multiply<T, false, false>(square,
-                                        score_gradients[step % 2].along_rows(kWide ? 0 : group, slice),
-                                        k[turn % kKeyStages].along_rows(kWide ? group : 0, slice), slice > 0);
+      hopper::multiply<T, false, false>(
+          square, score_gradients[step % 2].along_rows(kWide ? 0 : group, slice),
+          k[turn % kKeyStages].along_rows(kWide ? turn % kSlices * 2 + group : 0, slice), slice > 0);
     }
     hopper::commit_products();
   }
@@ -127,7 +130,8 @@ struct HopperBackward {
       Tile tile = tiles[turn % kKeyStages];
       tile.steps_left = __shfl_sync(kAllLanes, tile.steps_left, 0);
       if (tile.steps_left < 0) return;
-      f32 k_sums[kFeatures / 2] = {}, v_sums[kFeatures / 2] = {};
+      f32 k_sums[kFeatures / kSlices / 2] = {}, v_sums[kFeatures / kSlices / 2] = {};
+      const int box = turn % kSlices * 2;
       const u32 first_step = step;
       // Where the gradient of q of the step before belongs.
       f32* owed = nullptr;
@@ -165,8 +169,8 @@ struct HopperBackward {
         pin(weights), pin(rounded_gradients), pin(k_sums), pin(v_sums);
         hopper::begin_products();
         start_square(square, step - 1, turn, group);
-        start_weighted(v_sums, weights, cotangent[stage]);
-        start_weighted(k_sums, rounded_gradients, q[stage]);
+        start_weighted(v_sums, weights, cotangent[stage], box);
+        start_weighted(k_sums, rounded_gradients, q[stage], box);
         hopper::commit_products();
         share_gradients(step, rounded_gradients);
 
@@ -175,7 +179,7 @@ struct HopperBackward {
         if (step != first_step) gradient_ring.release(step - 1), add_square(owed, square);
         owed =
             kernel.q_sums +
-            square_start(notes_number(kernel, tile.batch, tile.head, tile.query) * (kWide ? 2 : 1) + group);
+            square_start(notes_number(kernel, tile.batch, tile.head, tile.query) * q[0].kBoxes + box + group);
         hopper::await_products<0>();
         pin(weights), pin(rounded_gradients), pin(k_sums), pin(v_sums);
         query_ring.release(step);
@@ -189,7 +193,7 @@ struct HopperBackward {
       pin(square);
       key_ring.release(turn);
       if (step != first_step) gradient_ring.release(step - 1), add_square(owed, square);
-      tile.finish(kernel, first, 0, k_sums, v_sums);
+      tile.finish(kernel, first, box * kLine, k_sums, v_sums);
     }
   }
 

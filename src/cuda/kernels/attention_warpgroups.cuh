@@ -59,10 +59,10 @@ __forceinline__ void start_dots(f32 (&sums)[kCount], const Boxed<kRows, kFeature
                                     slice > 0);
 }
 
-/// Starts to add the rows of `b` under `weights`, in pieces whose widths are powers of two.
-template <int kDone = 0, class T, int kCount, int kWeights>
+/// Starts to add the rows of `b`, from `box` on, under `weights`, in pieces whose widths are powers of two.
+template <int kDone = 0, class T, int kCount, int kWeights, int kFeatures>
 __forceinline__ void start_weighted(f32 (&sums)[kCount], const Rounded<T, kWeights>& weights,
-                                    const Boxed<2 * kWeights, 2 * kCount>& b) {
+                                    const Boxed<2 * kWeights, kFeatures>& b, int box = 0) {
   constexpr int kLeft = kCount - kDone, kPiece = kLeft >= 128  ? 128
                                                  : kLeft >= 64 ? 64
                                                  : kLeft >= 32 ? 32
@@ -70,9 +70,9 @@ __forceinline__ void start_weighted(f32 (&sums)[kCount], const Rounded<T, kWeigh
 #pragma unroll
   for (int slice = 0; slice < kWeights / 8; ++slice) {
     hopper::multiply<T, true, false>(*reinterpret_cast<f32(*)[kPiece]>(sums + kDone), weights.slices[slice],
-                                     b.along_rows(2 * kDone / kLine, slice));
+                                     b.along_rows(box + 2 * kDone / kLine, slice));
   }
-  if constexpr (kPiece < kLeft) start_weighted<kDone + kPiece>(sums, weights, b);
+  if constexpr (kPiece < kLeft) start_weighted<kDone + kPiece>(sums, weights, b, box);
 }
 
 /// Keeps the compiler from moving a use of these registers across the point, as it cannot see when

@@ -1,8 +1,42 @@
+#include "cpu/threads.h"
+#include "runtime/deferred.h"
 #include "runtime/runtime.h"
 
 namespace wootz::runtime {
+namespace {
+
+/// The only kind of buffer that can have bytes and yet no home copy.
+struct DeferredBuffer : Buffer {
+  Deferred contents;
+};
+
+bool is_unfilled(Buffer& buffer) { return buffer.bytes > 0 && !buffer.on(buffer.home); }
+
+/// If it throws, the buffer stays unfilled and may be tried again.
+void fill(DeferredBuffer& buffer, DeviceType device) {
+  Memory host = allocate(Device::cpu, buffer.bytes);
+  cpu::parallel_for(buffer.contents.pieces, [&](int64_t piece) { buffer.contents.fill(host.data(), piece); });
+  buffer.on(Device::cpu) = std::move(host);
+  buffer.contents = {};
+  resident(buffer, device);
+  keep_only(buffer, device);
+}
+
+}  // namespace
+
+std::shared_ptr<Buffer> deferred_buffer(Deferred contents) {
+  auto buffer = std::make_shared<DeferredBuffer>();
+  buffer->bytes = contents.bytes;
+  if (contents.bytes > 0) buffer->contents = std::move(contents);
+  return buffer;
+}
+
+void fill_if_deferred(const Node& node) {
+  if (is_unfilled(*node.storage.buffer)) resident(*node.storage.buffer, node.stream.device.type);
+}
 
 char* resident(Buffer& buffer, DeviceType device) {
+  if (is_unfilled(buffer)) fill(static_cast<DeferredBuffer&>(buffer), device);
   if (device == Device::cpu) {
     if (buffer.written != nullptr) buffer.written->wait();
     for (const auto& check : buffer.checks) check->wait();

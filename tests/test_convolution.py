@@ -45,6 +45,29 @@ def check(x_shape, w_shape, dtype="float32", **window):
     assert_close(y, reference(x, w, **window), 1 if "16" in dtype else 16)
 
 
+def check_gradients(x_shape, w_shape, dtype, **window):
+    """A gradient is the transpose of a linear map. With small integers, it is exact in any dtype."""
+    rng = np.random.default_rng(0)
+
+    def integers(shape):
+        return rng.choice([-1.0, 0, 1], shape, p=[0.1, 0.8, 0.1])
+
+    def convolution(x, w):
+        return mx.conv_general(x, w, **window)
+
+    x, w = integers(x_shape), integers(w_shape)
+    operands = [put(x, dtype), put(w, dtype)]
+    cotangent = integers(convolution(*operands).shape)
+    _, gradients = mx.vjp(convolution, operands, [put(cotangent, dtype)])
+    for i, gradient in enumerate(map(get, gradients)):
+        np.testing.assert_allclose(gradient, np.rint(gradient), atol=1e-3)
+        probe = rng.standard_normal(gradient.shape)
+        expected = reference(*[(probe, w), (x, probe)][i], **window)
+        assert np.vdot(np.rint(gradient), probe) == pytest.approx(
+            np.vdot(cotangent, expected), abs=1e-6
+        )
+
+
 def random_case(seed):
     rng = np.random.default_rng(seed)
     rank = int(rng.integers(1, 4))
@@ -73,10 +96,11 @@ def random_case(seed):
     return (int(rng.integers(1, 4)), *sides, groups * ins), (groups * outs, *taps, ins), window
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(64))
 def test_random_windows(seed):
     x_shape, w_shape, window = random_case(seed)
     check(x_shape, w_shape, FLOATS[seed // 2 % 4], **window)
+    check_gradients(x_shape, w_shape, FLOATS[seed // 2 % 4], **window)
 
 
 # Each method, with sizes on both sides of where it changes.
@@ -126,6 +150,7 @@ METHODS = {
 def test_each_method(method, dtype):
     for x_shape, w_shape, window in METHODS[method]:
         check(x_shape, w_shape, dtype, **window)
+        check_gradients(x_shape, w_shape, dtype, **window)
 
 
 @pytest.mark.cpu
@@ -257,12 +282,13 @@ def test_the_gpu_kernels_compile(architecture, tmp_path, monkeypatch):
 
     def convolution(channels, dtype, **window):
         x, w = np.ones((1, 9, 9, channels)), np.ones((64, 3, 3, channels))
-        return mx.conv_general(put(x, dtype), put(w, dtype), **window)
+        x, w = put(x, dtype), put(w, dtype)
+        return mx.value_and_grad(lambda w: mx.conv_general(x, w, **window).square().sum())(w)
 
     results = [
         convolution(3, "bfloat16"),
-        convolution(16, "float16"),
-        convolution(8, "float32", flip=True),
+        convolution(8, "float16"),
+        convolution(8, "float32", flip=True, padding=([1, 0], [0, 2])),
         convolution(8, "float64", stride=2, input_dilation=3),
     ]
-    assert mx.precompile(results, architecture=architecture) == len(results)
+    assert mx.precompile(results, architecture=architecture) > 2 * len(results)

@@ -35,7 +35,7 @@ def test_every_short_length(kind):
         (203, 405, ()),
         (67, 1001, ()),
         (9, 8192, ()),
-        # The largest prime with a butterfly; then Rader's algorithm, plain, padded and with twiddles.
+        # The largest prime with a butterfly, then Rader's: plain, padded and with twiddles.
         (16, 2 * 61, ()),
         (16, 2 * 67, ()),
         (16, 4 * 167, ()),

@@ -46,7 +46,7 @@ def check(x_shape, w_shape, dtype="float32", **window):
 
 
 def check_gradients(x_shape, w_shape, dtype, **window):
-    """A gradient is the transpose of a linear map. With small integers, it is exact in any dtype."""
+    """A gradient is the transpose of a linear map. On small integers, any dtype is exact."""
     rng = np.random.default_rng(0)
 
     def integers(shape):

@@ -10,7 +10,7 @@ set_target_properties(wootz PROPERTIES
 # The libraries that were fetched go along, each under the one name that the loader asks for.
 function(wootz_install_fetched folder)
   file(GLOB libraries "${WOOTZ_FETCHED}/lib/*.so.*")
-  list(FILTER libraries INCLUDE REGEX "/lib(hwy|hwy_contrib|fmt|xxhash)\\.so\\.[0-9]+$")
+  list(FILTER libraries INCLUDE REGEX "/lib((hwy|hwy_contrib|fmt|xxhash|zip|zipcrypto|z)\\.so\\.[0-9]+|bz2\\.so\\.1\\.0)$")
   foreach(library IN LISTS libraries)
     cmake_path(GET library FILENAME name)
     file(REAL_PATH ${library} file)

@@ -23,8 +23,10 @@ target_compile_features(wootz PUBLIC cxx_std_20)
 target_include_directories(wootz
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   PRIVATE src)
-target_include_directories(wootz SYSTEM PRIVATE ${WOOTZ_XXHASH_INCLUDE} ${WOOTZ_CUDA_INCLUDE})
-target_link_libraries(wootz PRIVATE hwy::hwy hwy::hwy_contrib fmt::fmt ${WOOTZ_XXHASH_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(wootz SYSTEM PRIVATE ${WOOTZ_XXHASH_INCLUDE} ${WOOTZ_CUDA_INCLUDE}
+  ${WOOTZ_JSON_INCLUDE} ${WOOTZ_ZIP_INCLUDE})
+target_link_libraries(wootz PRIVATE hwy::hwy hwy::hwy_contrib fmt::fmt ${WOOTZ_XXHASH_LIBRARY} ${WOOTZ_ZIP_LIBRARY}
+  Threads::Threads ${CMAKE_DL_LIBS})
 # A contracted multiply and add would make fused results differ from unfused ones.
 target_compile_options(wootz PRIVATE -ffp-contract=off -fno-semantic-interposition)
 target_link_options(wootz PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)

@@ -84,6 +84,7 @@ CPU_CASES = [
 ]
 GPU_CASES = [
     Case("prefill", 1, 16, 16, 4096, 4096, 128, BF16, "causal"),
+    Case("prefill", 1, 13, 13, 2811, 2811, 128, BF16, "causal"),
     Case("prefill", 4, 16, 16, 4096, 4096, 128),
     Case("prefill", 1, 28, 4, 8000, 8000, 128, F16, "causal"),
     Case("prefill", 16, 12, 12, 1024, 1024, 64, BF16, "causal"),
@@ -104,6 +105,8 @@ GPU_CASES = [
     Case("training", 1, 16, 16, 4096, 4096, 128, BF16, "causal", backward=True),
     Case("training", 16, 12, 12, 1024, 1024, 64, BF16, "causal", backward=True),
     Case("training", 2, 32, 8, 2048, 2048, 128, BF16, "causal", backward=True),
+    Case("training", 2, 8, 4, 4096, 4096, 256, BF16, "causal", backward=True),
+    Case("training", 1, 16, 16, 4096, 4096, 128, BF16, "additive", backward=True),
     Case("training", 8, 8, 8, 1024, 1024, 64, F32, "causal", backward=True),
 ]
 

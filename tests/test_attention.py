@@ -299,6 +299,25 @@ def test_nan_spoils_only_the_rows_that_see_it(queries, dtype):
     assert_equal(result_of([q, k, v], options, dtype)[0, 0, queries // 2], np.zeros(64))
 
 
+def test_the_gradient_of_an_additive_mask():
+    operands, options = Case(5, 9, heads=(4, 2), mask="additive", window=2, sinks=True).draw(
+        "float64"
+    )
+    cotangent, mask = cotangent_for(operands, "float64"), options.pop("mask")
+    direction = sample(np.random.default_rng(2), mask.shape, "float64")
+    qkv, ours = [put(x, "float64") for x in operands], on_device(options, "float64")
+    _, (gradient,) = mx.vjp(
+        lambda mask: attend(*qkv, mask=mask, **ours),
+        [put(mask, "float64")],
+        [put(cotangent, "float64")],
+    )
+    above, below = (
+        expected(*operands, mask=mask + step * direction, **options) for step in (1e-6, -1e-6)
+    )
+    slope = ((above - below) * cotangent).sum() / 2e-6
+    assert (get(gradient) * direction).sum() == pytest.approx(slope, rel=1e-6)
+
+
 @pytest.mark.parametrize("scale", [-0.25, 0, 1e-60])
 def test_any_scale(scale):
     operands, options = Case(2, 9, mask="causal").draw("float32")

@@ -23,9 +23,11 @@ class Backward final : public CpuKernel {
         part_size_(problem.keys * (key_pitch_ + value_pitch_)) {
     // Few matrices share out their tiles, at the price of a set of sums for each part. How depends
     // on the shape alone, so sums keep their order.
-    constexpr int64_t kEnoughTasks = 32, kLeastTiles = 16;
-    parts_ =
-        std::min(ceil_div(kEnoughTasks, problem.matrices), std::max<int64_t>(setup_.tiles / kLeastTiles, 1));
+    const auto parts_for = [&](int64_t tasks, int64_t least_tiles) {
+      return std::min(ceil_div(tasks, problem.matrices), std::max<int64_t>(setup_.tiles / least_tiles, 1));
+    };
+    // Parts of 4 tiles cost a tenth more, which only the first few threads repay.
+    parts_ = std::max(parts_for(32, 16), parts_for(8, 4));
     for (int64_t* area : {&q_columns_, &q_rows_, &cotangent_columns_, &cotangent_rows_, &q_sums_})
       *area = setup_.add_area(kTileRows * setup_.longest);
     for (int64_t* area : {&score_gradients_, &paired_}) *area = setup_.add_area(kBlockKeys * kTileRows);

@@ -31,12 +31,12 @@ bool in_chunks(std::initializer_list<const Tensor*> tensors) {
 bool suits_hopper(std::initializer_list<const Tensor*> tensors, const Target& target) {
   const char* forced = std::getenv("WOOTZ_GEMM");
   if (!target.is_hopper() || (forced != nullptr && std::string_view(forced) == "portable")) return false;
-  return in_chunks(tensors) && std::ranges::all_of(tensors, [](const Tensor* tensor) {
-           for (size_t axis = 0; axis < 3; ++axis) {
-             if (tensor->shape[axis] > 1 && tensor->layout.strides[axis] <= 0) return false;
-           }
-           return is_half(tensor->dtype);
-         });
+  for (const Tensor* tensor : tensors) {
+    for (size_t axis = 0; axis < 3; ++axis) {
+      if (tensor->shape[axis] > 1 && tensor->layout.strides[axis] <= 0) return false;
+    }
+  }
+  return is_half((*tensors.begin())->dtype) && in_chunks(tensors);
 }
 
 int64_t wgmma_features(int64_t features) {
@@ -66,9 +66,9 @@ int64_t Source::checked(int64_t value) {
 Source::Source(const AttentionProblem& problem) {
   const Dtype dtype = problem.q.dtype, sum = widened(dtype),
               mask = problem.mask ? problem.mask->dtype : bool_;
-  out_.line("using Element = {};", type_name(dtype));
-  out_.line("using Sum = {};", type_name(sum));
-  out_.line("using Mask = {};", type_name(mask));
+  declare("using ", "Element", type_name(dtype));
+  declare("using ", "Sum", type_name(sum));
+  declare("using ", "Mask", type_name(mask));
   constant("kMasked", problem.mask.has_value());
   constant("kAdditive", mask != bool_);
   constant("kWholeChunks", (problem.depth | problem.width) % 8 == 0);
@@ -84,12 +84,12 @@ Source::Source(const AttentionProblem& problem) {
     index("mask_in_pairs",
           (layout.offset | layout.strides[0] | layout.strides[1] | layout.strides[2]) % 2 == 0);
   }
-  out_.fields.computed("scale", type_name(sum), size_of(sum), size_of(sum),
-                       [sum, scale = problem.scale](char* to, const Arguments&) {
-                         const auto single = static_cast<float>(scale);
-                         std::memcpy(to, sum == float32 ? static_cast<const void*>(&single) : &scale,
-                                     size_of(sum));
-                       });
+  fields_.computed("scale", type_name(sum), size_of(sum), size_of(sum),
+                   [sum, scale = problem.scale](char* to, const Arguments&) {
+                     const auto single = static_cast<float>(scale);
+                     std::memcpy(to, sum == float32 ? static_cast<const void*>(&single) : &scale,
+                                 size_of(sum));
+                   });
   divisor("kv_heads", problem.kv_heads);
   divisor("group", problem.group);
   index("queries", problem.queries);
@@ -110,13 +110,12 @@ void Source::strided(std::string_view name, std::string_view type, int buffer, i
                      const Strides& strides) {
   using Words = std::array<int64_t, 4>;
   const Words words{first_byte, strides[0], strides[1], strides.size() > 2 ? strides[2] : 0};
-  out_.fields.computed(name, fmt::format("attention::Strided<{}>", type), sizeof words, alignof(Words),
-                       [words, buffer](char* to, const Arguments& arguments) {
-                         Words filled = words;
-                         if (buffer >= 0)
-                           filled[0] += reinterpret_cast<int64_t>(buffer_of(arguments, buffer));
-                         std::memcpy(to, filled.data(), sizeof filled);
-                       });
+  fields_.computed(name, std::string("attention::Strided<").append(type).append(">"), sizeof words,
+                   alignof(Words), [words, buffer](char* to, const Arguments& arguments) {
+                     Words filled = words;
+                     if (buffer >= 0) filled[0] += reinterpret_cast<int64_t>(buffer_of(arguments, buffer));
+                     std::memcpy(to, filled.data(), sizeof filled);
+                   });
 }
 
 void Source::tensor_map(std::string_view name, const Tensor& tensor, int64_t positions, int64_t group) {
@@ -140,7 +139,7 @@ void Source::tensor_map(std::string_view name, const Tensor& tensor, int64_t pos
               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
           "describe a matrix to TMA");
   };
-  out_.fields.computed(name, "TensorMap", sizeof(CUtensorMap), 64, encode);
+  fields_.computed(name, "TensorMap", sizeof(CUtensorMap), 64, encode);
 }
 
 int64_t Source::items(int64_t matrices, int64_t tiles, int64_t splits, int64_t bytes) {
@@ -163,11 +162,11 @@ Launch Source::launch(std::string_view header, std::string_view name, std::strin
                       Grid grid) const {
   const std::string members =
       fmt::format("{}  __forceinline__ void run() const {{\n    using namespace attention;\n    {}\n  }}\n",
-                  out_.text, body);
+                  members_, body);
   return {std::string(name),
-          out_.fields.source(fmt::format("#include \"{}\"\n", header), members, name,
-                             launch_bounds(grid.threads, grid.blocks_at_once)),
-          out_.fields,
+          fields_.source(fmt::format("#include \"{}\"\n", header), members, name,
+                         launch_bounds(grid.threads, grid.blocks_at_once)),
+          fields_,
           checked(grid.blocks),
           grid.threads,
           static_cast<int>(grid.shared_bytes)};
@@ -175,7 +174,7 @@ Launch Source::launch(std::string_view header, std::string_view name, std::strin
 
 void Source::add_launches(Recipe& recipe, std::string_view header, std::string_view name,
                           std::string_view body, Grid grid, std::string_view then, int64_t then_blocks) {
-  Fields second = then_blocks > 0 ? out_.fields : Fields();
+  Fields second = then_blocks > 0 ? fields_ : Fields();
   index("is_second", 0);
   recipe.launches.push_back(
       launch(header, name, fmt::format("if (is_second) return {}\n    {}", then, body), grid));

@@ -38,12 +38,12 @@ class Source {
   explicit Source(const AttentionProblem& problem);
 
   void constant(std::string_view name, bool value) {
-    out_.line("static constexpr bool {} = {};", name, value);
+    declare("static constexpr bool ", name, value ? "true" : "false");
   }
-  void index(std::string_view name, int64_t value) { out_.fields.index(name, checked(value)); }
-  void divisor(std::string_view name, int64_t value) { out_.fields.divisor(name, checked(value)); }
+  void index(std::string_view name, int64_t value) { fields_.index(name, checked(value)); }
+  void divisor(std::string_view name, int64_t value) { fields_.divisor(name, checked(value)); }
   void workspace(std::string_view name, std::string_view type, int64_t start) {
-    out_.fields.pointer(name, type, Fields::Late::Workspace, 0, start);
+    fields_.pointer(name, type, Fields::Late::Workspace, 0, start);
   }
   /// A `Strided`, which is null without a tensor.
   void strided(std::string_view name, const std::optional<Tensor>& tensor, Dtype dtype);
@@ -53,7 +53,7 @@ class Source {
   /// A map for boxes of `positions` rows. With a `group`, its heads come before its positions, and a
   /// box has that many heads for each position.
   void tensor_map(std::string_view name, const Tensor& tensor, int64_t positions, int64_t group = 0);
-  void claims() { out_.fields.pointer("claims", "u32", Fields::Late::Counters); }
+  void claims() { fields_.pointer("claims", "u32", Fields::Late::Counters); }
   /// Adds what `Item::numbered` needs, and returns the number of items. Going through a matrix
   /// reads `bytes` again and again.
   int64_t items(int64_t matrices, int64_t tiles, int64_t splits, int64_t bytes);
@@ -73,8 +73,13 @@ class Source {
 
  private:
   static int64_t checked(int64_t value);
+  /// Decoding prepares a kernel for every token, and appending is several times faster than formatting.
+  void declare(std::string_view kind, std::string_view name, std::string_view value) {
+    members_.append("  ").append(kind).append(name).append(" = ").append(value).append(";\n");
+  }
 
-  Writer out_{false};
+  Fields fields_;
+  std::string members_;
 };
 
 }  // namespace wootz::cuda::attention

@@ -152,13 +152,14 @@ struct TransposedMask {
   /// Tensor cores' layout has an instruction that transposes, so loads can be pairs along the keys.
   static constexpr bool kInPairs = sizeof(typename Kernel::Element) == 2;
 
+  /// For the 16 keys from the tile's `first` on, and the step's queries from `later` on.
   template <class Tile>
-  __forceinline__ void load(const Kernel& kernel, const Tile& tile, Index first) {
+  __forceinline__ void load(const Kernel& kernel, const Tile& tile, Index first, Index later = 0) {
     const Mask* rows = kernel.mask.at(tile.batch, tile.head, 0);
     first += tile.first_key;
     // Past either end, any element will do.
     const auto at = [&](Index query, Index key) {
-      return rows + min(tile.query + query, kernel.queries - 1) * kernel.mask.position +
+      return rows + min(tile.query + later + query, kernel.queries - 1) * kernel.mask.position +
              min(first + key, kernel.keys - 1);
     };
     if constexpr (!kInPairs) {
@@ -184,7 +185,7 @@ struct TransposedMask {
   }
 
   template <class Sum>
-  __forceinline__ void apply(const Kernel& kernel, Sum (&scores)[kQueries / 2]) const {
+  __forceinline__ void apply(const Kernel& kernel, Sum* scores) const {
 #pragma unroll
     for (int i = 0; i < kQueries / 2; i += 2) {
       if constexpr (kInPairs) {

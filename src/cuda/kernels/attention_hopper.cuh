@@ -78,10 +78,15 @@ struct HopperForward {
     const int first_row = threadIdx.x / 32 * 16;
     Tile tile{};
     Sight<Kernel> sight;
+    MaskElements<Kernel, kKeys / 2> mask;
     Softmax<Kernel> softmax;
     // The first round's values and the last one's scores are of stale memory, and are thrown away.
     f32 sums[kWidth / 2] = {};
-    Rounded<T, kKeys / 2> weights{};
+    Rounded<T, kKeys / 2> weights;
+    // Were these constants, ptxas would set them before the block has traded its registers, find no
+    // room beside wide sums, and serialise every wgmma.
+#pragma unroll
+    for (int i = 0; i < kKeys / 4; ++i) weights.slices[i / 4][i % 4] = clock();
     Index key = 0;
     u32 turn = ~0U;
 
@@ -96,10 +101,9 @@ struct HopperForward {
         tile.keys.end = __shfl_sync(kAllLanes, tile.keys.end, 0);
         key = __shfl_sync(kAllLanes, tile.keys.begin, 0);
         if (tile.rows > 0) sight.aim(kernel, tile, first_row), k_ring.await(step);
+        if constexpr (Kernel::kMasked) mask.load(kernel, sight.masks, key);
         softmax = {};
       }
-      MaskElements<Kernel, kKeys / 2> mask;
-      if constexpr (Kernel::kMasked) mask.load(kernel, sight.masks, key);
       if (step > 0) v_ring.await(step - 1);
 
       f32 scores[kKeys / 2];
@@ -114,7 +118,10 @@ struct HopperForward {
       pin(scores);
       k_ring.release(step);
       if (key + kKeys >= tile.keys.end) q_ring.release(turn);
-      if constexpr (Kernel::kMasked) mask.apply(kernel, scores);
+      if constexpr (Kernel::kMasked) {
+        mask.apply(kernel, scores);
+        if (key + kKeys < tile.keys.end) mask.load(kernel, sight.masks, key + kKeys);
+      }
       hide_outside<T>(scores, key, sight.keys);
       const auto await_values = [&] {
         hopper::await_products<0>();

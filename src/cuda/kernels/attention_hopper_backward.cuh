@@ -139,7 +139,8 @@ struct HopperBackward {
       for (; tile.steps_left > 0; tile.advance(), ++step) {
         const u32 stage = step % kStages;
         f32 scores[kQueries / 2], gradients[kQueries / 2];
-        TransposedMask<Kernel, kQueries> mask;
+        // There are registers for the mask of 64 queries.
+        TransposedMask<Kernel, 64> mask;
         if constexpr (Kernel::kMasked) mask.load(kernel, tile, first);
         query_ring.await(step);
         hopper::begin_products();
@@ -151,6 +152,8 @@ struct HopperBackward {
         hopper::await_products<1>();
         pin(scores);
         if constexpr (Kernel::kMasked) mask.apply(kernel, scores);
+        if constexpr (Kernel::kMasked && !kWide)
+          mask.load(kernel, tile, first, 64), mask.apply(kernel, scores + 32);
         tile.hide(kernel, scores, first);
         weigh(kernel, scores, notes[stage]);
         pin(scores);

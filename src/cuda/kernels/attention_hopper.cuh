@@ -86,7 +86,7 @@ struct HopperForward {
     // Were these constants, ptxas would set them before the block has traded its registers, find no
     // room beside wide sums, and serialise every wgmma.
 #pragma unroll
-    for (int i = 0; i < kKeys / 4; ++i) weights.slices[i / 4][i % 4] = clock();
+    for (int i = 0; i < kKeys / 4; ++i) weights.slices[i / 4][i % 4] = kWidth > 128 ? clock() : 0;
     Index key = 0;
     u32 turn = ~0U;
 

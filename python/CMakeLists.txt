@@ -13,7 +13,7 @@ set(stubs ${CMAKE_CURRENT_BINARY_DIR}/stubs)
 file(WRITE ${stubs}/wootz/__init__.py "")
 add_custom_command(TARGET core POST_BUILD COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:core> ${stubs}/wootz)
 nanobind_add_stub(core_stub MODULE wootz.core RECURSIVE INCLUDE_PRIVATE OUTPUT_PATH ${stubs}/wootz OUTPUT ${stubs}/wootz/core/__init__.pyi
-  PYTHON_PATH ${stubs} PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt DEPENDS core)
+  PYTHON_PATH ${stubs} PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt DEPENDS core stub_patterns.txt)
 
 set(in_wheel COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS core LIBRARY DESTINATION wootz ${in_wheel})

@@ -20,7 +20,7 @@ size_t Fields::add(std::string_view name, std::string_view type, const void* val
   bytes_.resize(at + size);
   if (value != nullptr) std::memcpy(&bytes_[at], value, size);
   alignment_ = std::max(alignment_, alignment);
-  declarations_ += fmt::format("  {} {};\n", type, name);
+  declarations_.append("  ").append(type).append(" ").append(name).append(";\n");
   return at;
 }
 
@@ -42,7 +42,7 @@ std::string Fields::divisor(std::string_view name, int64_t value) {
 
 std::string Fields::pointer(std::string_view name, std::string_view type, Late source, int number,
                             int64_t byte_offset) {
-  patches_.push_back({add(name, fmt::format("{}*", type), nullptr, 8, 8), 8, source, number, byte_offset});
+  patches_.push_back({add(name, std::string(type) + "*", nullptr, 8, 8), 8, source, number, byte_offset});
   return std::string(name);
 }
 

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "ops/common.h"
+#include "transforms/holomorphic.h"
 
 namespace wootz {
 namespace {
@@ -191,7 +192,8 @@ array ops::complex_op(Op op, const array& a, const array* b, Stream stream) {
   if (std::optional<array> result = by_parts(op, a, b, stream)) return *std::move(result);
   const Pair z(a, stream);
   if (op == Op::Abs) return astype(z.magnitude(), float32, stream);
-  return formula(op, z, b != nullptr ? Pair(*b, stream) : z).joined();
+  const array result = formula(op, z, b != nullptr ? Pair(*b, stream) : z).joined();
+  return transforms::holomorphic(op, b != nullptr ? ArrayList{a, *b} : ArrayList{a}, result);
 }
 
 array ops::make_complex(const array& real, const array& imag, Where s) {

@@ -4,6 +4,7 @@
 
 #include "ops/common.h"
 #include "runtime/runtime.h"
+#include "runtime/trace.h"
 #include "wootz/eval.h"
 #include "wootz/sharing.h"
 
@@ -170,7 +171,8 @@ SharedMemory share(array& a, DeviceType device) {
   Node& node = *a.node();
   const Buffer& buffer = *node.storage.buffer;
   const bool already_shared = buffer.shared();
-  if (already_shared && buffer.home != device) {
+  // A traced array must keep its node, or its derivatives would be lost.
+  if ((already_shared && buffer.home != device) || runtime::Trace::follows(a)) {
     guard.unlock();
     return share_copy(a, device);
   }

@@ -2,10 +2,12 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "runtime/deferred.h"
 #include "runtime/execution.h"
 #include "runtime/runtime.h"
 #include "runtime/trace.h"
@@ -59,12 +61,15 @@ Fences start(std::span<const array> arrays) {
     state.counts.kernels_launched += static_cast<int64_t>(program.plan.launches.size());
   }
   Fences fences;
-  for (const array& each : arrays) {
+  const auto await = [&](const array& each) {
+    runtime::fill_if_deferred(*each.node());
     const Buffer& buffer = *each.node()->storage.buffer;
     if (buffer.written != nullptr && (fences.empty() || fences.back() != buffer.written))
       fences.push_back(buffer.written);
     fences.insert(fences.end(), buffer.checks.begin(), buffer.checks.end());
-  }
+  };
+  std::ranges::for_each(arrays, await);
+  std::ranges::for_each(dependencies, await);
   return fences;
 }
 

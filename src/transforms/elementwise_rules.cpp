@@ -118,7 +118,7 @@ std::optional<array> derivative(Op op, const ArrayList& inputs, const array& y, 
 
 void pull(const Backward& at) {
   const Op op = at.primitive<primitive::Elementwise>().op;
-  const bool square = op == Op::Multiply && at.targets[0] == at.targets[1];
+  const bool square = op == Op::Multiply && at.wants(0) && at.targets[0] == at.targets[1];
   for (size_t i = 0; i < (square ? 1 : at.inputs.size()); ++i) {
     if (!at.wants(i)) continue;
     // Doubling the cotangent, not the product, does less work where that is a broadcast.

@@ -62,7 +62,6 @@ Recomputer::Recomputer(const Tape& tape, const std::vector<const Tape::Step*>& p
   if (std::ranges::none_of(tape.values, [](const array& a) { return a.size() >= kLeastSize; })) return;
   const std::vector<Use> uses = uses_of(tape);
   for (size_t value = 0; value < tape.values.size(); ++value) origins_.push_back({static_cast<int>(value)});
-  copies_.resize(tape.values.size());
 
   for (const Tape::Step& step : tape.steps) {
     const array& result = step.node;
@@ -85,19 +84,24 @@ Recomputer::Recomputer(const Tape& tape, const std::vector<const Tape::Step*>& p
   }
 }
 
-array Recomputer::operator[](int value) {
-  if (origins_.empty() || origins_[value].root == value) return tape_.values[value];
-  if (!copies_[value]) {
-    std::vector<array> inputs;
-    SmallVector<Node*> nodes;
-    const Node& node = *producers_[value]->node.node();
-    for (const int input : producers_[value]->inputs) {
-      const bool small = tape_.values[input].size() * kSmallerBy <= node.size;
-      nodes.push_back(inputs.emplace_back(small ? tape_.values[input] : (*this)[input]).node());
-    }
-    copies_[value] = make_array(node.primitive, node.dtype, node.shape, node.stream, nodes);
+array Recomputer::read(int value, bool own) {
+  if (origins_.empty()) return tape_.values[value];
+  Copies fresh;
+  return copy_of(value, own ? fresh : copies_);
+}
+
+array Recomputer::copy_of(int value, Copies& copies) {
+  if (origins_[value].root == value) return tape_.values[value];
+  if (const auto found = copies.find(value); found != copies.end()) return found->second;
+  std::vector<array> inputs;
+  SmallVector<Node*> nodes;
+  const Node& node = *producers_[value]->node.node();
+  for (const int input : producers_[value]->inputs) {
+    const bool small = tape_.values[input].size() * kSmallerBy <= node.size;
+    nodes.push_back(inputs.emplace_back(small ? tape_.values[input] : copy_of(input, copies)).node());
   }
-  return *copies_[value];
+  return copies.emplace(value, make_array(node.primitive, node.dtype, node.shape, node.stream, nodes))
+      .first->second;
 }
 
 }  // namespace wootz::transforms

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "graph/tape.h"
@@ -15,7 +15,10 @@ class Recomputer {
   /// `producers` has the step that made each value, or null.
   Recomputer(const Tape& tape, const std::vector<const Tape::Step*>& producers);
 
-  array operator[](int value);
+  /// With `own`, the copy is one that no other step reads. A sum for a small operand is a kernel of its
+  /// own, and what it shared with others would be stored after all.
+  array read(int value, bool own = false);
+  bool any() const { return !origins_.empty(); }
 
  private:
   struct Origin {
@@ -24,11 +27,15 @@ class Recomputer {
     int cost = 0;
   };
 
+  using Copies = std::unordered_map<int, array>;
+
+  array copy_of(int value, Copies& copies);
+
   const Tape& tape_;
   const std::vector<const Tape::Step*>& producers_;
   /// Empty if no value is large.
   std::vector<Origin> origins_;
-  std::vector<std::optional<array>> copies_;
+  Copies copies_;
 };
 
 }  // namespace wootz::transforms

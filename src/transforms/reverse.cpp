@@ -111,11 +111,28 @@ class ReverseSweep {
         const primitive::View* view = view_that_made(value);
         at.transposed[i] = view != nullptr && view->layout.strides[view->layout.strides.size() - 2] == 1;
       }
-      at.inputs.push_back(values_[value]);
+      at.inputs.push_back(values_.read(value));
       at.targets.push_back(active_[value] ? &sums_[value] : nullptr);
     }
-    for (int i = 0; i < step.output_count; ++i) at.outputs.push_back(values_[step.first_output + i]);
+    for (int i = 0; i < step.output_count; ++i) at.outputs.push_back(values_.read(step.first_output + i));
+    if (values_.any() && node.as<primitive::Elementwise>() != nullptr) pull_to_features(step, at);
     rules_for(node).pull(at);
+  }
+
+  /// Serves the operands that are summed over leading axes, such as a norm's weight, from copies of
+  /// their own, and takes them out of `at`.
+  void pull_to_features(const Tape::Step& step, Backward& at) {
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      const array& operand = at.inputs[i];
+      if (!at.wants(i) || operand.size() == at.node.size || operand.ndim() == 0 || operand.shape(-1) == 1)
+        continue;
+      Backward alone = at;
+      for (size_t j = 0; j < step.inputs.size(); ++j) {
+        alone.inputs[j] = values_.read(step.inputs[j], true);
+        alone.targets[j] = j == i ? std::exchange(at.targets[i], nullptr) : nullptr;
+      }
+      rules_for(at.node).pull(alone);
+    }
   }
 
   void pull_custom(const Tape::Step& step) {
@@ -134,7 +151,11 @@ class ReverseSweep {
       const ArrayList primals = picked(tape_.values, arguments);
       const ArrayList gradients = step.rules->vjp(primals, cotangents, outputs);
       require_shapes("a custom vjp", "cotangent", gradients, "primal", primals);
-      for (size_t i = 0; i < arguments.size(); ++i) give(arguments[i], gradients[i]);
+      for (size_t i = 0; i < arguments.size(); ++i) {
+        // Plain zeros are how a rule says that there is nothing to pass on.
+        const auto* constant = gradients[i].node()->as<primitive::Constant>();
+        if (constant == nullptr || constant->bits != 0) give(arguments[i], gradients[i]);
+      }
     }
   }
 

@@ -31,7 +31,7 @@ struct Site {
   ArrayList inputs;
 };
 
-/// What a reverse rule is given. At least one output has a cotangent, and one input wants one.
+/// What a reverse rule is given. At least one output has a cotangent.
 struct Backward : Site {
   bool wants(size_t input) const { return targets[input] != nullptr; }
   const array& cotangent() const { return *cotangents[0]; }

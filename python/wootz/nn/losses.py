@@ -38,26 +38,27 @@ def _errors(name: str, predictions: mx.array, targets: mx.array) -> mx.array:
     return widened(predictions) - targets
 
 
-@mx.custom_function
-def _of_class(scores: mx.array, classes: mx.array) -> mx.array:
-    return mx.take_along_axis(scores, classes[..., None], -1)[..., 0]
-
-
-@_of_class.vjp
-def _of_class_vjp(
+def _one_hot_vjp(
     primals: tuple[mx.array, mx.array], cotangent: mx.array, _: mx.array
 ) -> tuple[mx.array, None]:
-    """A comparison fuses with the rest of the scores' gradient, where a scatter would not."""
     scores, classes = primals
     count = scores.shape[-1]
     chosen = mx.arange(count) == (classes.astype(mx.int32) % count)[..., None]
     return mx.where(chosen, cotangent[..., None], 0), None
 
 
-def _pick(name: str, scores: mx.array, classes: mx.array, axis: int) -> mx.array:
-    scores = mx.moveaxis(scores, axis, -1)
-    _require_shape(name, "targets", classes, scores.shape[:-1])
-    return widened(_of_class(scores, classes))
+def _pick(name: str, stored: mx.array, wide: mx.array, classes: mx.array, axis: int) -> mx.array:
+    """Each class's score. It is read from `stored`, so that `wide` need never be in memory.
+
+    The gradient is a comparison, which fuses with the rest of that of `wide`; a scatter would not.
+    """
+    stored, wide = mx.moveaxis(stored, axis, -1), mx.moveaxis(wide, axis, -1)
+    _require_shape(name, "targets", classes, stored.shape[:-1])
+    picked = widened(mx.take_along_axis(stored, classes[..., None], -1)[..., 0])
+    pick = mx.custom_function(lambda _scores, _classes: picked)
+    pick.vjp(_one_hot_vjp)
+    scores: mx.array = pick(wide, classes)
+    return scores
 
 
 def cross_entropy(
@@ -77,7 +78,7 @@ def cross_entropy(
         # A class that cannot occur costs nothing, even at a logit of minus infinity.
         right = mx.sum(mx.where((targets == 0) & mx.isinf(scores), 0, scores) * targets, axis)
     else:
-        right = _pick("cross_entropy", logits, targets, axis)
+        right = _pick("cross_entropy", logits, scores, targets, axis)
     if label_smoothing:
         right = (1 - label_smoothing) * right + label_smoothing * mx.mean(scores, axis)
     loss = _weighted("cross_entropy", mx.logsumexp(scores, axis) - right, weights)
@@ -88,7 +89,7 @@ def nll_loss(
     inputs: mx.array, targets: mx.array, axis: int = -1, reduction: Reduction = "none"
 ) -> mx.array:
     """Minus the log-probability that `inputs` gives each target class."""
-    return _reduced(-_pick("nll_loss", inputs, targets, axis), reduction, inputs)
+    return _reduced(-_pick("nll_loss", inputs, widened(inputs), targets, axis), reduction, inputs)
 
 
 def binary_cross_entropy(

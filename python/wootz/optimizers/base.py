@@ -86,7 +86,7 @@ class Optimizer:
 
     def apply_gradients(self, gradients: Any, parameters: Any) -> Any:
         """The new values of the parameters that have gradients. `parameters` may have more."""
-        self.init(gradients)
+        self.init(tree_map(lambda _, parameter: parameter, gradients, parameters))
         for name, schedule in self._schedulers.items():
             self.state[name] = mx.array(schedule(self.step), mx.float32)
         self.state["step"] = self.step + 1

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import wootz.core as mx
-import wootz.nn._weight_files as _weight_files
 from wootz.utils import tree_flatten, tree_unflatten
 
 M = TypeVar("M", bound="Module")
@@ -254,12 +253,12 @@ class Module(dict[str, Any]):
         file_or_weights: str | os.PathLike[str] | list[tuple[str, mx.array]],
         strict: bool = True,
     ) -> M:
-        """Takes parameters from an `.npz` file or from (path, array) pairs, without casting.
+        """Takes parameters from a file or from (path, array) pairs, without casting.
 
         With `strict`, the paths and shapes must be exactly those of the module's parameters.
         """
         if isinstance(file_or_weights, str | os.PathLike):
-            weights = _weight_files.read(file_or_weights)
+            weights = mx.load(file_or_weights)
         else:
             weights = dict(file_or_weights)
         if strict:
@@ -267,8 +266,14 @@ class Module(dict[str, Any]):
         return self.update(tree_unflatten(weights), strict=False) if weights else self
 
     def save_weights(self, file: str | os.PathLike[str]) -> None:
-        """Writes the parameters to an `.npz` file."""
-        _weight_files.write(file, dict(tree_flatten(self.parameters())))
+        """Writes the parameters to an `.npz` or a `.safetensors` file."""
+        weights = dict(tree_flatten(self.parameters()))
+        if os.fspath(file).endswith(".npz"):
+            mx.savez(file, **weights)
+        elif os.fspath(file).endswith(".safetensors"):
+            mx.save_safetensors(file, weights)
+        else:
+            raise ValueError(f"save_weights: expected an .npz or a .safetensors file, got {file}")
 
 
 def _require_match(given: dict[str, mx.array], own: dict[str, mx.array]) -> None:

@@ -8,12 +8,39 @@ from wootz._precision import widened
 from wootz.nn.layers.base import Module
 
 
-def _moments(x: mx.array, axes: Sequence[int]) -> tuple[mx.array, mx.array]:
-    mean = mx.mean(x, axes, keepdims=True)
-    # The variance about a fixed centre, less the mean's distance from that, which is zero. Then the
-    # mean's gradient need not wait for the variance's, which spares a pass over `x`.
-    centre = mx.stop_gradient(mean)
-    return mean, mx.mean(mx.square(x - centre), axes, keepdims=True) - mx.square(mean - centre)
+def _channel_moments(x: mx.array) -> tuple[mx.array, mx.array]:
+    """Over all but the last axis, in one pass: a channel is too long to stay in cache for two."""
+    axes = range(x.ndim - 1)
+    # The mean of a 16th of the elements is within 4 deviations of the mean of all, so taking the
+    # moments about it loses at most 4 bits.
+    centre = mx.stop_gradient(mx.mean(widened(x[: -(-len(x) // 16)]), axes))
+    offsets = widened(x) - centre
+    # As parts of one array, the two sums are due at once, and so become one kernel.
+    shift, square = mx.stack([mx.mean(offsets, axes), mx.mean(offsets * offsets, axes)])
+    return centre + shift, mx.maximum(0, square - shift * shift)
+
+
+def _normalized_batch(
+    x: mx.array, mean: mx.array, spread: mx.array, weight: mx.array, bias: mx.array
+) -> mx.array:
+    return (widened(x) - mean) * (spread * weight) + bias
+
+
+_normalized_by_own_moments = mx.custom_function(_normalized_batch)
+
+
+@_normalized_by_own_moments.vjp
+def _normalized_batch_vjp(
+    primals: tuple[mx.array, ...], cotangent: mx.array, _: mx.array
+) -> tuple[mx.array | None, ...]:
+    """In two passes over `x`. The moments' share is in that of `x`, whose moments they are."""
+    x, mean, spread, weight, _bias = primals
+    axes, count = range(x.ndim - 1), math.prod(x.shape[:-1])
+    along = mx.sum(cotangent * (widened(x) - mean), axes) * spread
+    level = mx.sum(cotangent, axes)
+    # The offsets are written out twice so that neither pass stores them for the other.
+    rest = cotangent - level / count - (widened(x) - mean) * (along * spread / count)
+    return rest * (spread * weight), None, None, along, level
 
 
 class _Norm(Module):
@@ -24,15 +51,16 @@ class _Norm(Module):
             self.weight, self.bias = mx.ones((dims,)), mx.zeros((dims,))
 
     def _standardized(self, x: mx.array, axes: Sequence[int]) -> mx.array:
-        mean, variance = _moments(x, axes)
-        return (x - mean) * mx.rsqrt(variance + self.eps)
+        offsets = x - mx.mean(x, axes, keepdims=True)
+        return offsets * mx.rsqrt(mx.mean(mx.square(offsets), axes, keepdims=True) + self.eps)
+
+    def _narrowed(self, y: mx.array, x: mx.array) -> mx.array:
+        """`y` in the dtype that `x` and the parameters promote to."""
+        dtype = x.dtype if mx.issubdtype(x.dtype, mx.floating) else y.dtype
+        return y.astype(mx.result_type(dtype, self.weight.dtype) if "weight" in self else dtype)
 
     def _finish(self, y: mx.array, x: mx.array) -> mx.array:
-        """`y`, scaled and shifted, in the dtype that `x` and the parameters promote to."""
-        dtype = x.dtype if mx.issubdtype(x.dtype, mx.floating) else y.dtype
-        if "weight" not in self:
-            return y.astype(dtype)
-        return (y * self.weight + self.bias).astype(mx.result_type(dtype, self.weight.dtype))
+        return self._narrowed(y * self.weight + self.bias if "weight" in self else y, x)
 
 
 class LayerNorm(Module):
@@ -150,20 +178,21 @@ class BatchNorm(_Norm):
 
     def _track(self, name: str, statistic: mx.array) -> None:
         average = widened(self[name])
-        average = average + self.momentum * (mx.flatten(mx.stop_gradient(statistic)) - average)
+        average = average + self.momentum * (mx.stop_gradient(statistic) - average)
         self[name] = average.astype(self[name].dtype)
 
     def __call__(self, x: mx.array) -> mx.array:
         if x.ndim < 2 or x.shape[-1] != self.num_features:
             expected = f"(batch, ..., {self.num_features})"
             raise ValueError(f"BatchNorm: expected shape {expected}, got {x.shape}")
-        w = widened(x)
-        if self.training or not self.track_running_stats:
-            mean, variance = _moments(w, range(x.ndim - 1))
-        else:
-            mean, variance = widened(self.running_mean), widened(self.running_var)
-        if self.training and self.track_running_stats:
+        affine = self.get("weight", mx.ones(x.shape[-1])), self.get("bias", mx.zeros(x.shape[-1]))
+        if self.track_running_stats and not self.training:
+            spread = mx.rsqrt(widened(self.running_var) + self.eps)
+            return self._narrowed(_normalized_batch(x, self.running_mean, spread, *affine), x)
+        mean, variance = _channel_moments(x)
+        if self.track_running_stats:
             count = math.prod(x.shape[:-1])
             self._track("running_mean", mean)
             self._track("running_var", variance * (count / max(count - 1, 1)))
-        return self._finish((w - mean) * mx.rsqrt(variance + self.eps), x)
+        spread = mx.rsqrt(variance + self.eps)
+        return self._narrowed(_normalized_by_own_moments(x, mean, spread, *affine), x)

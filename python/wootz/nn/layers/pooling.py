@@ -1,11 +1,19 @@
 """Pooling of (batch, spatial..., channels). The stride is the kernel's size unless it is given."""
 
+import functools
+import itertools
 import math
+from collections.abc import Sequence
 from typing import ClassVar
 
 import wootz.core as mx
+from wootz._precision import narrowed, widened
 from wootz.nn.layers.base import Module
 from wootz.nn.layers.convolution import Sizes, per_axis
+
+# Windows of up to this many elements are combined term by term, across the channels. Larger ones
+# are reductions.
+_MOST_TAPS = 27
 
 
 class _Pool(Module):
@@ -46,15 +54,73 @@ class _Pool(Module):
         return mx.as_strided(x, shape, (example, *hops, *steps, 1)), [*range(-rank - 1, -1)]
 
 
+def _taps(windows: mx.array, axes: list[int]) -> list[mx.array]:
+    """Each element of the windows, as (batch, places..., channels)."""
+    places = itertools.product(*(range(windows.shape[axis]) for axis in axes))
+    return [windows[(..., *place, slice(None))] for place in places]
+
+
 class _MaxPool(_Pool):
+    def _spread(self, cotangent: mx.array, winners: mx.array, lengths: Sequence[int]) -> mx.array:
+        """The input's cotangent, as one kernel: each element looks at the windows that hold it.
+
+        An axis is read as (cell, phase), where a cell is one stride long. Window `cell + ahead`
+        meets an element at its tap `phase + padding - ahead * stride`.
+        """
+        axes = list(zip(self._kernel_size, self._stride, self._padding, strict=True))
+        aheads = [
+            range(-((size - 1 - pad) // step), (step - 1 + pad) // step + 1)
+            for size, step, pad in axes
+        ]
+        cells = [-(-n // step) for n, step in zip(lengths, self._stride, strict=True)]
+        margins = [
+            (max(-ahead[0], 0), max(n + ahead[-1] - places, 0))
+            for ahead, n, places in zip(aheads, cells, cotangent.shape[1:-1], strict=True)
+        ]
+        cotangent, winners = (mx.pad(a, [(0, 0), *margins, (0, 0)]) for a in (cotangent, winners))
+
+        terms = []
+        for shifts in itertools.product(*aheads):
+            place: list[slice | None] = [slice(None)]
+            tap, inside = mx.array(0), mx.array(True)
+            for axis, (ahead, (size, step, pad)) in enumerate(zip(shifts, axes, strict=True)):
+                first = margins[axis][0] + ahead
+                place += [slice(first, first + cells[axis]), None]
+                along = mx.arange(step) + (pad - ahead * step)
+                along = mx.reshape(along, (-1, *[1] * (2 * (self._rank - axis) - 1)))
+                tap, inside = tap * size + along, inside & (along >= 0) & (along < size)
+            won = winners[tuple(place)] == mx.where(inside, tap, _MOST_TAPS).astype(mx.uint8)
+            terms.append(mx.where(won, cotangent[tuple(place)], 0))
+        total = functools.reduce(mx.add, terms)
+        whole = [n * step for n, step in zip(cells, self._stride, strict=True)]
+        return mx.reshape(total, (len(total), *whole, total.shape[-1]))[
+            (slice(None), *map(slice, lengths))
+        ]
+
     def __call__(self, x: mx.array) -> mx.array:
         lowest = mx.iinfo(x.dtype).min if mx.issubdtype(x.dtype, mx.integer) else -math.inf
-        return mx.max(*self._windows(x, lowest))
+        windows, axes = self._windows(x, lowest)
+        if math.prod(self._kernel_size) > _MOST_TAPS:
+            return mx.max(windows, axes)
+        taps, lengths = _taps(windows, axes), x.shape[1:-1]
+        largest = functools.reduce(mx.maximum, taps)
+        # Of equal elements, the first gets the whole gradient.
+        winners = mx.full(largest.shape, len(taps) - 1, mx.uint8)
+        for number in reversed(range(len(taps) - 1)):
+            winners = mx.where(taps[number] == largest, number, winners)
+        pool = mx.custom_function(lambda _x, _winners: largest)
+        pool.vjp(lambda given, cotangent, _: (self._spread(cotangent, given[1], lengths), None))
+        result: mx.array = pool(x, winners)
+        return result
 
 
 class _AvgPool(_Pool):
     def __call__(self, x: mx.array) -> mx.array:
-        return mx.mean(*self._windows(x, 0))
+        windows, axes = self._windows(x, 0)
+        if math.prod(self._kernel_size) > _MOST_TAPS or not mx.issubdtype(x.dtype, mx.floating):
+            return mx.mean(windows, axes)
+        taps = _taps(windows, axes)
+        return narrowed(functools.reduce(mx.add, map(widened, taps)) / len(taps), x)
 
 
 class MaxPool1d(_MaxPool):

@@ -28,7 +28,7 @@ class RoPE(Module):
         if partial_rotary_factor is not None:
             pairs = mx.arange(dims // 2)
             every = base ** (pairs * (2 / dims)) if freqs is None else freqs
-            freqs = mx.where(pairs < int(dims * partial_rotary_factor) // 2, every, math.inf)
+            freqs = mx.where(pairs < (int(dims * partial_rotary_factor) + 1) // 2, every, math.inf)
         self._freqs = freqs
 
     def _extra_repr(self) -> str:

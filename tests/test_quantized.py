@@ -151,14 +151,15 @@ def test_fp8():
 def test_every_format_in_each_regime(format, dtype):
     # An odd number of groups leaves the kernels' last steps short.
     length = 5 * max(format[2], 32)
-    for m in [1, 3, 14, 150]:
+    for m in [1, 3, 7, 150]:
         assert_quantized_product(*product_case((m, length, 70), format, dtype))
-    for m in [1, 150]:
+    assert_quantized_product(*product_case((40, 640, 70), format, dtype))
+    for m in [1, 40]:
         assert_quantized_product(*product_case((m, 70, length), format, dtype, transpose=False))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("m", [2, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 300])
+@pytest.mark.parametrize("m", [2, 4, 5, 8, 9, 16, 17, 20, 21, 32, 33, 64, 65, 127, 128, 129, 300])
 def test_each_count_of_rows(m, dtype):
     assert_quantized_product(*product_case((m, 1344, 301), FOUR_BITS, dtype))
     assert_quantized_product(*product_case((m, 1100, 320), FOUR_BITS, dtype, transpose=False))
@@ -180,6 +181,12 @@ def test_long_and_wide_matrices(size, dtype):
     m, k, n = size
     assert_quantized_product(*product_case(size, ("affine", 4, 128), dtype))
     assert_quantized_product(*product_case((m, n, k), ("affine", 4, 128), dtype, transpose=False))
+
+
+@pytest.mark.parametrize("transpose", [True, False])
+@pytest.mark.parametrize("size", [(520, 192, 2304), (1023, 320, 4224), (1024, 192, 128)])
+def test_many_tiles(size, transpose):
+    assert_quantized_product(*product_case(size, ("affine", 4, 32), "float16", transpose))
 
 
 @pytest.mark.each_target
@@ -268,7 +275,8 @@ def test_an_epilogue_is_fused_and_changes_no_bit(m):
 
 @pytest.mark.parametrize("transpose", [True, False])
 @pytest.mark.parametrize(
-    ("tokens", "dtype"), [(1, "float16"), (20, "bfloat16"), (20, "float32"), (400, "bfloat16")]
+    ("tokens", "dtype"),
+    [(1, "float16"), (20, "bfloat16"), (20, "float32"), (100, "float16"), (400, "bfloat16")],
 )
 def test_experts(tokens, dtype, transpose):
     rng = np.random.default_rng(0)
@@ -318,6 +326,16 @@ def test_qqmm(format):
         a, *mx.quantize(b, mode=format[0]), rhs_indices=mx.array([1, 0]), mode=format[0]
     )
     assert_quantized_product(picked, x, w[::-1].swapaxes(-1, -2))
+
+
+def test_gradients_pass_straight_through_qqmm():
+    rng = np.random.default_rng(0)
+    x, w = sample(rng, (3, 32), "float32"), sample(rng, (5, 32), "float32")
+    of_x, of_w = mx.grad(lambda x, w: mx.qqmm(x, w).sum(), (0, 1))(put(x), put(w))
+    assert_close(of_x, np.ones((3, 5)) @ w)
+    assert_close(of_w, np.ones((5, 3)) @ x)
+    arrays, w = weights(rng, (5, 32), FLOAT_MODES[2], "float32")
+    assert_close(mx.grad(lambda x: mx.qqmm(x, *arrays).sum())(put(x)), np.ones((3, 5)) @ w, 8)
 
 
 def test_qqmm_with_global_scales():
@@ -414,3 +432,25 @@ def test_hadamard_transforms_of_other_orders(order, second_row):
     x = sample(np.random.default_rng(0), (3, order, 64), "bfloat16")
     result = mx.hadamard_transform(put(x, "bfloat16").reshape(3, -1), 0.25)
     assert_close(result, (matrix @ sylvester(wide(x))).reshape(3, -1) / 4, 1)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
+def test_gpu_kernels_compile(architecture, tmp_path, monkeypatch):
+    monkeypatch.setenv("WOOTZ_CACHE_DIR", str(tmp_path))
+    results = [
+        product_case((m, 128, 256), FORMATS[format], dtype, transpose)[0]
+        for m, format, dtype, transpose in [
+            (1, 1, "float32", True),
+            (1, 7, "float16", False),
+            (9, 8, "bfloat16", True),
+            (300, 3, "float16", True),
+            (40, 6, "float32", False),
+            (40, 2, "bfloat16", False),
+        ]
+    ]
+    arrays, _ = weights(np.random.default_rng(0), (3, 32, 64), FOUR_BITS, "bfloat16")
+    x = put(np.ones((20, 1, 64)), "bfloat16")
+    results += [mx.gather_qmm(x, *arrays, rhs_indices=put(np.ones(20), "int32"))]
+    results += [mx.dequantize(*arrays), mx.hadamard_transform(put(np.ones(4096)))]
+    assert mx.precompile(results, architecture=architecture) > len(results)

@@ -1,5 +1,6 @@
 #include "ops/quantize.h"
 #include "wootz/quantized.h"
+#include "wootz/transforms.h"
 
 namespace wootz {
 namespace {
@@ -68,8 +69,8 @@ struct QuantizedProduct {
                        s);
     }
     Matmul product{.format = w.format, .transposed = transpose};
-    const auto of_w = [&](const array& part) { return contiguous(rhs_indices ? listed(part, s) : part, s); };
-    std::vector<array> inputs{contiguous(lhs_indices ? listed(rows, s) : rows, s), of_w(w.codes)};
+    const auto of_w = [&](const array& part) { return rhs_indices ? listed(part, s) : part; };
+    std::vector<array> inputs{lhs_indices ? listed(rows, s) : rows, of_w(w.codes)};
     const auto add = [&](Matmul::Extra which, array values) {
       product.present |= 1U << which;
       inputs.push_back(std::move(values));
@@ -87,25 +88,32 @@ struct QuantizedProduct {
   }
 };
 
-/// The product of `qqmm` and `gather_qqmm`, without indices.
-QuantizedProduct of_quantized_rows(std::string_view op, const array& x, const array& w,
-                                   const std::optional<array>& scales, const Quantization& format,
-                                   const std::optional<array>& global_scale_x,
-                                   const std::optional<array>& global_scale_w, Where s) {
+std::optional<array> factor_of(const std::optional<array>& global_scale, Where s) {
+  return global_scale ? std::optional(divide(*global_scale, array(ops::kGlobalRange), s)) : std::nullopt;
+}
+
+/// `qqmm` or `gather_qqmm`.
+array both_quantized(std::string_view op, const array& x, const array& w, const std::optional<array>& scales,
+                     const std::optional<array>& lhs_indices, const std::optional<array>& rhs_indices,
+                     const Quantization& format, const std::optional<array>& global_scale_x,
+                     const std::optional<array>& global_scale_w, Where s) {
   if (format.is_affine()) fail("{}: mode must be 'mxfp4', 'mxfp8' or 'nvfp4', got 'affine'", op);
   if (global_scale_x.has_value() != global_scale_w.has_value())
     fail("{}: expected both global_scale_x and global_scale_w or neither, got one", op);
   if (w.dtype() == uint32 && !scales) fail("{}: quantized w needs its scales, but none were given", op);
   if (x.ndim() == 0) fail("{}: x needs at least one axis, got shape ()", op);
-  QuantizedProduct product{op, ops::rounded_to(op, x, format, global_scale_x, s),
-                           scales ? ops::checked_parts(op, w, *scales, {}, format, s)
-                                  : ops::quantized(op, w, format, global_scale_w, s)};
+  const QuantizedArray parts = scales ? ops::checked_parts(op, w, *scales, {}, format, s)
+                                      : ops::quantized(op, w, format, global_scale_w, s);
   ops::check_global_scale(op, global_scale_w, format, element_count(batch_of(w)));
-  if (global_scale_x) {
-    const array range(ops::kGlobalRange);
-    product.factor = multiply(divide(*global_scale_x, range, s), divide(*global_scale_w, range, s), s);
-  }
-  return product;
+  const QuantizedProduct plain{op, x, parts, true, lhs_indices, rhs_indices, factor_of(global_scale_w, s)};
+  QuantizedProduct rounded = plain;
+  rounded.x = ops::rounded_to(op, x, format, global_scale_x, s);
+  if (plain.factor) rounded.factor = multiply(*plain.factor, *factor_of(global_scale_x, s), s);
+  const array result = rounded.make(s);
+  // Derivatives pass straight through the rounding.
+  if (scales) return with_derivatives_of(result, plain.make(s));
+  return with_derivatives_of(
+      result, gather_mm(x, swapaxes(astype(w, x.dtype(), s), -1, -2, s), lhs_indices, rhs_indices, false, s));
 }
 
 }  // namespace
@@ -128,7 +136,7 @@ array gather_qmm(const array& x, const array& w, const array& scales, const std:
   QuantizedProduct product{kOp,       x,           ops::checked_parts(kOp, w, scales, biases, format, s),
                            transpose, lhs_indices, rhs_indices};
   ops::check_global_scale(kOp, global_scale, format, element_count(batch_of(w)));
-  if (global_scale) product.factor = divide(*global_scale, array(ops::kGlobalRange), s);
+  product.factor = factor_of(global_scale, s);
   return product.make(s);
 }
 
@@ -136,7 +144,7 @@ array qqmm(const array& x, const array& w, const std::optional<array>& scales, s
            std::optional<int> bits, std::string_view mode, const std::optional<array>& global_scale_x,
            const std::optional<array>& global_scale_w, Where s) {
   const Quantization format = ops::format_of("qqmm", mode, group_size, bits);
-  return of_quantized_rows("qqmm", x, w, scales, format, global_scale_x, global_scale_w, s).make(s);
+  return both_quantized("qqmm", x, w, scales, {}, {}, format, global_scale_x, global_scale_w, s);
 }
 
 array gather_qqmm(const array& x, const array& w, const std::optional<array>& scales,
@@ -145,11 +153,8 @@ array gather_qqmm(const array& x, const array& w, const std::optional<array>& sc
                   const std::optional<array>& global_scale_x, const std::optional<array>& global_scale_w,
                   bool /*sorted_indices*/, Where s) {
   const Quantization format = ops::format_of("gather_qqmm", mode, group_size, bits);
-  QuantizedProduct product =
-      of_quantized_rows("gather_qqmm", x, w, scales, format, global_scale_x, global_scale_w, s);
-  product.lhs_indices = lhs_indices;
-  product.rhs_indices = rhs_indices;
-  return product.make(s);
+  return both_quantized("gather_qqmm", x, w, scales, lhs_indices, rhs_indices, format, global_scale_x,
+                        global_scale_w, s);
 }
 
 }  // namespace wootz

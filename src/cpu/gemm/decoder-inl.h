@@ -43,13 +43,6 @@ auto with_format(const Quantization& format, Visit visit) {
   }
 }
 
-/// A vector of bytes, with zeros for those from `end` on.
-template <class D>
-HWY_INLINE hn::Vec<D> load_until(D d, const uint8_t* from, const uint8_t* end) {
-  if (HWY_LIKELY(from + hn::MaxLanes(d) <= end)) return hn::LoadU(d, from);
-  return hn::LoadN(d, from, end - from);
-}
-
 /// Looks up the low bits of each lane, which is all that AVX-512's permutes read.
 template <class D, class Indices>
 HWY_INLINE hn::Vec<D> look_up_low_bits(D d, hn::Vec<D> table, Indices indices) {

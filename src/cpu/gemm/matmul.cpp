@@ -25,11 +25,7 @@ std::unique_ptr<Method> choose_method(const MatmulKernel& kernel) {
                                                   distinct_elements(kernel.batch, kernel.b.layout.strides))
                             : batch;
   const int64_t rows = kernel.m * ceil_div(batch, count);
-  if (kernel.quantized) {
-    // Up to here, decoding once for each pass of the GEMV costs less than packing does.
-    const int64_t most = kernel.row_stride(kernel.b) == 1 ? 2 * kMaxVectors : kMaxVectors;
-    return rows <= most ? quantized_vector_method(kernel, count) : packed_method(kernel, rows, count);
-  }
+  if (kernel.quantized) return quantized_method(kernel, rows, count);
   const bool few_columns = kernel.n <= kMaxVectors && !merges_rows(kernel);
   if (kernel.a.dtype == complex64 || !(few_columns || rows <= kMaxVectors))
     return packed_method(kernel, rows, count);

@@ -21,19 +21,30 @@ struct LineWork {
   int64_t scale_pitch;
 };
 
+inline constexpr int64_t kMostQuantizedVectors = 32;
+
+struct ArrangedVectors {
+  int64_t count;
+  /// For each block, that of each vector in turn.
+  const float* arranged;
+  /// For each vector, the sum of each group.
+  const float* group_sums;
+  int64_t group_pitch, sum_pitch;
+};
+
 /// The GEMV's inner loops for one format. A block is one vector's load of codes. Each lane has `steps`
 /// adjacent ones, and gives one of them at each step, so the floats that they meet are reordered.
 struct QuantizedKernels {
-  /// sums[v * sum_pitch + line] = the line dotted with vector v. For each block, `vectors` has that of
-  /// each vector in turn, as `arrange` made it. `group_sums` has the sum of each group of each vector.
-  using Dot = void (*)(const LineWork& work, const float* vectors, const float* group_sums,
-                       int64_t group_pitch, float* sums, int64_t sum_pitch);
+  /// sums[v * sum_pitch + line] = the line dotted with vector v.
+  using Dot = void (*)(const LineWork& work, const ArrangedVectors& vectors, float* sums);
 
   int64_t block, steps;
   /// The floats that `arrange` makes of one block.
   int64_t arranged_block;
   /// For 1, 2 and 4 vectors.
   std::array<Dot, 3> dot;
+  /// For up to kMostQuantizedVectors; null unless the CPU multiplies these as pairs of bfloat16.
+  Dot dot_many;
   /// Takes a vector as a plane for each step, and writes its blocks `to_pitch` apart.
   void (*arrange)(float* to, int64_t to_pitch, const float* planes, int64_t blocks);
   void (*sum_groups)(float* to, const float* vector, int64_t groups, int64_t group_size);

@@ -67,7 +67,7 @@ class QuantizedVectors final : public Method {
 
   /// A piece is whole lines, so that it is one stretch of memory.
   void choose_pieces(const MatmulKernel& kernel, int64_t count) {
-    piece_rows = kernel.b_index ? 4 * kMaxVectors : round_up(kernel.m, kMaxVectors);
+    piece_rows = kernel.b_index ? kMostQuantizedVectors : round_up(kernel.m, kMaxVectors);
     if (!dots_) {
       // Each part of k costs a copy of the result.
       constexpr int64_t kLongest = 512;
@@ -121,13 +121,15 @@ class QuantizedVectors final : public Method {
   void by_dots(const Product& product, const Piece& piece, float* scratch) const {
     const Codes first = product.quantized.from(piece.column * length_);
     start_streams(first, piece.columns);
-    // Vectors go in passes of 4, 2 or 1; in a pass of 3, the last is there twice.
+    // Vectors go in one pass if they can, else in passes of 4, 2 or 1; in one of 3, the last is there twice.
+    const bool at_once = code_.dot_many != nullptr && piece.rows > kMaxVectors;
+    const int64_t per_pass = at_once ? piece.rows : kMaxVectors;
     const auto pass_size = [&](int64_t row) {
-      return static_cast<int64_t>(
-          std::bit_ceil(static_cast<uint64_t>(std::min(kMaxVectors, piece.rows - row))));
+      const int64_t some = std::min(per_pass, piece.rows - row);
+      return some == 3 ? kMaxVectors : some;
     };
     float* const values = at(scratch, converted_);
-    for (int64_t row = 0; row < piece.rows; row += kMaxVectors) {
+    for (int64_t row = 0; row < piece.rows; row += per_pass) {
       for (int64_t v = 0; v < pass_size(row); ++v) {
         convert_(reinterpret_cast<char*>(values),
                  product.a_row(piece.row + std::min(row + v, piece.rows - 1)), length_);
@@ -142,10 +144,11 @@ class QuantizedVectors final : public Method {
       }
     }
     each_batch(first, piece.columns, scratch, [&](const LineWork& work, int64_t line) {
-      for (int64_t row = 0; row < piece.rows; row += kMaxVectors) {
-        code_.dot[pass_size(row) / 2](work, at(scratch, arranged_) + row * padded_,
-                                      at(scratch, group_sums_) + row * group_pitch_, group_pitch_,
-                                      at(scratch, sums_) + row * sum_pitch + line, sum_pitch);
+      for (int64_t row = 0; row < piece.rows; row += per_pass) {
+        const ArrangedVectors vectors{pass_size(row), at(scratch, arranged_) + row * padded_,
+                                      at(scratch, group_sums_) + row * group_pitch_, group_pitch_, sum_pitch};
+        (at_once ? code_.dot_many : code_.dot[vectors.count / 2])(
+            work, vectors, at(scratch, sums_) + row * sum_pitch + line);
       }
     });
   }
@@ -191,7 +194,14 @@ class QuantizedVectors final : public Method {
 
 }  // namespace
 
-std::unique_ptr<Method> quantized_vector_method(const MatmulKernel& kernel, int64_t count) {
+std::unique_ptr<Method> quantized_method(const MatmulKernel& kernel, int64_t rows, int64_t count) {
+  // Up to these, the GEMV's extra work for each vector costs less than packing the matrix does.
+  constexpr int64_t kMostIfCostly = 8, kMostInFloats = 16, kMostInPairs = 20;
+  const bool pairs = quantized_kernels(*kernel.quantized, kernel.a.dtype).dot_many != nullptr;
+  int64_t most = pairs ? kMostInPairs : kMostInFloats;
+  if (kernel.row_stride(kernel.b) != 1 || (kernel.a.dtype == bfloat16 && kernel.quantized->format.bits > 4))
+    most = kMostIfCostly;
+  if (rows > most) return packed_method(kernel, rows, count);
   return std::make_unique<QuantizedVectors>(kernel, count);
 }
 

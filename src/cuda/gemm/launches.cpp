@@ -29,11 +29,11 @@ bool is_scaled(const Problem& problem) {
 }
 
 /// Adds the fields by which a block finds its tile, and returns how many tiles there may be.
-int64_t add_tiles(Writer& out, const Problem& problem, int64_t tile_columns) {
+int64_t add_tiles(Writer& out, const Problem& problem, int64_t tile_rows, int64_t tile_columns) {
   // A band of q this large stays in L2 while all the rows of p go by.
   constexpr int64_t kBandBytes = int64_t{8} << 20;
   const int64_t across = ceil_div(problem.q.rows, tile_columns);
-  const int64_t down = ceil_div(problem.p.rows, kTileRows);
+  const int64_t down = ceil_div(problem.p.rows, tile_rows);
   const int64_t column_bytes = problem.kernel.k * static_cast<int64_t>(size_of(problem.kernel.a.dtype));
   const int64_t band = std::min(std::max<int64_t>(kBandBytes / (tile_columns * column_bytes), 1), across);
   const int64_t count =
@@ -48,37 +48,46 @@ int64_t add_tiles(Writer& out, const Problem& problem, int64_t tile_columns) {
 }
 
 /// Declares a tensor map over a side's matrices, which loads `count` boxes of `unit` rows by `depth` of k.
+/// With `quantized`, it loads their codes as they lie, 16 bytes at least.
 void add_map(Writer& out, const std::string& name, const Side& side, const Problem& problem, int unit,
-             int depth, int count = 1) {
+             int depth, int count = 1, const QuantizedOperand* quantized = nullptr) {
+  // The map counts in units of 16 bits.
+  const auto units = [&](int64_t values) {
+    return quantized != nullptr ? quantized->format.bytes_of(values) / 2 : values;
+  };
+  const Operand& stored = quantized != nullptr ? quantized->codes : side.matrix;
   const MatmulKernel& kernel = problem.kernel;
   const int64_t step = side.matrix_step(problem.rank());
   const int64_t last = reach_of(kernel.batch, {side.matrix.layout.strides}).highest +
                        (side.index ? (side.index->axis_size - 1) * side.index->axis_stride : 0);
   const bool along_k = side.along_k();
   const int64_t boxes = along_k ? 1 : count;
-  const std::array<cuuint64_t, 4> lengths{cuuint64_t(along_k     ? kernel.k
+  const std::array<cuuint64_t, 4> lengths{cuuint64_t(along_k     ? units(kernel.k)
                                                      : boxes > 1 ? unit
                                                                  : side.rows),
                                           cuuint64_t(along_k ? side.rows : kernel.k),
                                           cuuint64_t(boxes > 1 ? side.rows / unit : 1),
                                           cuuint64_t(step > 0 ? last / step + 1 : 1)};
-  const std::array<cuuint64_t, 3> strides{cuuint64_t(2 * side.pitch()), cuuint64_t(2 * unit),
-                                          cuuint64_t(2 * (step > 0 ? step : side.pitch()))};
-  const std::array<cuuint32_t, 4> box{cuuint32_t(along_k ? depth : unit),
+  const std::array<cuuint64_t, 3> strides{cuuint64_t(2 * units(side.pitch())), cuuint64_t(2 * unit),
+                                          cuuint64_t(2 * units(step > 0 ? step : side.pitch()))};
+  const std::array<cuuint32_t, 4> box{cuuint32_t(along_k ? round_up(units(depth), 8) : unit),
                                       cuuint32_t(along_k ? unit * count : depth), cuuint32_t(boxes), 1};
   out.fields.divisor(name + "_matrix", std::max<int64_t>(step, 1));
   // Without a mask the next box is wanted too, and memory is faster in longer runs.
   const CUtensorMapL2promotion promotion =
       side.mask || kernel.mask_out ? CU_TENSOR_MAP_L2_PROMOTION_NONE : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
-  const auto encode = [=, buffer = side.matrix.buffer, offset = 2 * side.matrix.layout.offset](
+  const CUtensorMapSwizzle swizzle = quantized != nullptr ? CU_TENSOR_MAP_SWIZZLE_NONE
+                                     : box[0] == 64       ? CU_TENSOR_MAP_SWIZZLE_128B
+                                                          : CU_TENSOR_MAP_SWIZZLE_64B;
+  const auto encode = [=, buffer = stored.buffer,
+                       offset = stored.layout.offset * static_cast<int64_t>(size_of(stored.dtype))](
                           char* to, const Arguments& arguments) {
     constexpr std::array<cuuint32_t, 4> kEveryElement{1, 1, 1, 1};
     check(
         driver().cuTensorMapEncodeTiled(reinterpret_cast<CUtensorMap*>(to), CU_TENSOR_MAP_DATA_TYPE_UINT16, 4,
                                         buffer_of(arguments, buffer) + offset, lengths.data(), strides.data(),
                                         box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                        box[0] == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
-                                        promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                                        swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "describe a matrix to TMA");
   };
   constexpr size_t kMapAlignment = 64;
@@ -105,34 +114,52 @@ bool suits_hopper(const Problem& problem) {
   // TMA's coordinates have 32 bits.
   const bool small = std::max({problem.p.rows, problem.q.rows, kernel.k, kernel.batch_count()}) < int64_t{1}
                                                                                                       << 30;
+  // Codes are decoded 32 at a time.
+  if (kernel.quantized && problem.p.pitch() % 32 != 0) return false;
   return is_half(kernel.a.dtype) && small && !is_scaled(problem) && !kernel.segments &&
          problem.p.aligned(problem.rank()) && (problem.grouping || problem.q.aligned(problem.rank()));
 }
 
-Launch hopper_launch(const Problem& problem, const Target& target) {
+bool decodes_in_registers(const Problem& problem) {
+  const auto& parts = problem.kernel.quantized;
+  return parts && problem.p.along_k() && parts->format.bytes_of(problem.kernel.k) % kBufferAlignment == 0 &&
+         parts->codes.layout.offset * static_cast<int64_t>(size_of(parts->codes.dtype)) % kBufferAlignment ==
+             0;
+}
+
+Launch hopper_launch(const Problem& problem, int64_t tile_columns, const Target& target) {
   // Three warpgroups; the ring, two squares of sums and the stages' messages.
   constexpr int kThreads = 384, kSharedBytes = (192 + 32 + 2) << 10;
   const auto unit_under = [&](bool masked) { return masked ? std::min(problem.kernel.block_size, 64) : 64; };
   const int p_unit = unit_under(problem.p.mask || problem.kernel.mask_out);
   const int q_unit = unit_under(problem.q.mask || problem.kernel.mask_out);
   const int depth = unit_under(problem.p.mask || problem.q.mask);
-  // The blocks of a cluster must take the same steps, and should all have columns.
-  const int64_t across = ceil_div(problem.q.rows, kHopperColumns);
+  // The blocks of a cluster must take the same steps, and should all have work.
   const bool same_steps = !problem.q.mask && !problem.kernel.mask_out && !problem.grouping;
-  const int cluster = same_steps && (across % 2 == 0 || across > 8) ? 2 : 1;
-  Writer out = problem.start(4);
-  const int64_t items = add_tiles(out, problem, kHopperColumns * cluster);
-  out.fields.pointer("claims", "u32", Fields::Late::Counters);
-  add_map(out, "p", problem.p, problem, p_unit, depth);
-  const bool whole_q = problem.q.rows >= kHopperColumns && !problem.grouping && !problem.q.mask &&
+  const bool whole_q = problem.q.rows >= tile_columns && !problem.grouping && !problem.q.mask &&
                        !problem.kernel.mask_out && (problem.q.along_k() || problem.q.rows % q_unit == 0);
+  const bool stacked = problem.kernel.quantized.has_value();
+  const int64_t in_line =
+      stacked ? ceil_div(problem.p.rows, kTileRows) : ceil_div(problem.q.rows, tile_columns);
+  const int cluster =
+      (stacked ? whole_q && tile_columns > q_unit : same_steps) && (in_line % 2 == 0 || in_line > 8) ? 2 : 1;
+  const int down = stacked ? cluster : 1;
+  Writer out = problem.start(4);
+  const int64_t items = add_tiles(out, problem, kTileRows * down, tile_columns * cluster / down);
+  out.fields.pointer("claims", "u32", Fields::Late::Counters);
+  if (!stacked) add_map(out, "p", problem.p, problem, p_unit, depth);
+  if (decodes_in_registers(problem))
+    add_map(out, "p", problem.p, problem, kTileRows, depth, 1, &*problem.kernel.quantized);
   add_map(out, "q", problem.grouping ? sorted_rows(problem, problem.grouping->usable) : problem.q, problem,
-          q_unit, depth, whole_q ? kHopperColumns / q_unit : 1);
+          q_unit, depth, whole_q ? static_cast<int>(tile_columns) / q_unit / down : 1);
   if (problem.grouping) add_map(out, "sorted", sorted_rows(problem, false), problem, q_unit, depth);
-  Launch launch = finished(
-      std::move(out), "gemm_hopper.cuh", "wootz_gemm_hopper",
-      fmt::format("hopper::Gemm<Kernel, {}, {}, {}, {}, {}>::run", p_unit, q_unit, depth, cluster, whole_q),
-      std::min(items, target.multiprocessors / cluster) * cluster, kThreads, 1, cluster);
+  Launch launch = finished(std::move(out), "gemm_hopper.cuh", "wootz_gemm_hopper",
+                           fmt::format("hopper::Gemm<Kernel, {}, {}, {}, {}, {}, {}, hopper::{}>::run",
+                                       p_unit, q_unit, depth, cluster, whole_q, tile_columns,
+                                       !stacked                        ? "Values"
+                                       : decodes_in_registers(problem) ? "Codes"
+                                                                       : "DecodedValues"),
+                           std::min(items, target.multiprocessors / cluster) * cluster, kThreads, 1, cluster);
   launch.shared_bytes = kSharedBytes;
   return launch;
 }
@@ -142,7 +169,7 @@ Launch portable_launch(const Problem& problem) {
   constexpr int kThreads = 256, kSharedBytes = 64 << 10;
   const Dtype dtype = problem.kernel.a.dtype;
   Writer out = problem.start(4);
-  const int64_t tiles = add_tiles(out, problem, kPortableColumns);
+  const int64_t tiles = add_tiles(out, problem, kTileRows, kPortableColumns);
   const std::string call = fmt::format(
       "portable::gemm<Kernel, portable::{}, {}, {}, {}, {}>", is_half(dtype) ? "TensorCell" : "ScalarCell",
       problem.p.aligned(problem.rank()), problem.grouping || problem.q.aligned(problem.rank()),

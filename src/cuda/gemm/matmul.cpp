@@ -1,6 +1,7 @@
 // Chooses who makes a product, and adds the launches that go around it.
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 
 #include "core/dtype.h"
@@ -8,14 +9,14 @@
 #include "core/util.h"
 #include "cuda/gemm/library_product.h"
 #include "cuda/gemm/problem.h"
+#include "cuda/gemm/quantized_gemv.h"
+#include "cuda/launches.h"
+#include "cuda/quantize.h"
 
 namespace wootz::cuda {
 namespace {
 
 using Kind = Instruction::Kind;
-
-// Choices count on this many multiprocessors whatever the GPU has, so that sources do not depend on it.
-constexpr int64_t kProcessors = 132;
 
 enum class Forced : uint8_t { Nothing, Own, Portable };
 
@@ -39,13 +40,15 @@ class Chooser {
   }
 
   Recipe choose() && {
-    if (kernel_.quantized) fail("{}: there is no GPU kernel yet", kernel_.name());
+    if (kernel_.quantized && should_decode_first()) decode_first();
     const bool library_can = !kernel_.masked() && recipe_.checks.empty();
     const bool ours_must = !library_can || forced_ != Forced::Nothing;
     if (kernel_.a.dtype == complex64) {
       by_library();
     } else if (should_group()) {
       by_groups();
+    } else if (kernel_.quantized) {
+      by_decoding();
     } else if (std::min(kernel_.m, kernel_.n) <= kMaxVectors && !kernel_.segments &&
                (ours_must || our_gemv_is_faster())) {
       by_vectors();
@@ -57,10 +60,7 @@ class Chooser {
   }
 
  private:
-  int64_t reserve(int64_t bytes) {
-    constexpr int64_t kAlignment = 256;
-    return std::exchange(recipe_.workspace_bytes, recipe_.workspace_bytes + round_up(bytes, kAlignment));
-  }
+  int64_t reserve(int64_t bytes) { return reserve_workspace(recipe_, bytes); }
 
   /// An access to new row-major workspace for the whole result, `copies` times over.
   Access reserve_result(Dtype dtype, int64_t copies = 1) {
@@ -73,8 +73,8 @@ class Chooser {
     recipe_.launches.push_back(fused_launch(kernel, recipe_.workspace_bytes));
   }
 
-  /// The masked operand is the one that is cut finest.
-  bool swaps() const { return kernel_.mask_rhs && !kernel_.mask_lhs; }
+  /// p is cut finest, which suits a mask, and has the fewest values in a tile to decode.
+  bool swaps() const { return kernel_.quantized || (kernel_.mask_rhs && !kernel_.mask_lhs); }
   int64_t tiles(int64_t tile_columns) const {
     return kernel_.batch_count() * ceil_div(swaps() ? kernel_.n : kernel_.m, kTileRows) *
            ceil_div(swaps() ? kernel_.m : kernel_.n, tile_columns);
@@ -114,7 +114,7 @@ class Chooser {
         std::min(kernel_.m, kernel_.n) < kWorthCopying)
       return false;
     const Problem problem(kernel_, false);
-    const size_t rank = problem.rank();
+    const size_t rank = problem.rank(), earlier = recipe_.launches.size();
     for (auto [side, matrix] : {std::pair{&problem.p, &kernel_.a}, {&problem.q, &kernel_.b}}) {
       if (side->aligned(rank)) continue;
       // The copy keeps the operand's order, with each line padded to a whole sector.
@@ -145,7 +145,7 @@ class Chooser {
       *matrix = {kWorkspaceBuffer, matrix->dtype, {to, offset}};
     }
     constexpr int64_t kAlignedBytes = 16;
-    return !recipe_.launches.empty() || kernel_.n * item_ % kAlignedBytes != 0;
+    return recipe_.launches.size() > earlier || kernel_.n * item_ % kAlignedBytes != 0;
   }
 
   /// Launches the product whole, or in `splits` parts of k that a second kernel adds up in order.
@@ -197,17 +197,66 @@ class Chooser {
 
   bool takes_hopper(const Problem& problem) const { return hopper_ && suits_hopper(problem); }
   Launch tile_launch(const Problem& problem) const {
-    return takes_hopper(problem) ? hopper_launch(problem, target_) : portable_launch(problem);
+    return takes_hopper(problem) ? hopper_launch(problem, hopper_columns_, target_)
+                                 : portable_launch(problem);
+  }
+
+  /// Into how many parts of k to cut a product whose tiles could all run `to_fill` times over.
+  int64_t splits_for(int64_t to_fill) const {
+    // A shorter part would spend more on its partial sums than on its products.
+    constexpr int64_t kShortestDepth = 512;
+    return std::max<int64_t>(std::min(to_fill, kernel_.k / kShortestDepth), 1);
   }
 
   void by_tiles() {
-    // A shorter part would spend more on its partial sums than on its products.
-    constexpr int64_t kShortestDepth = 512;
     const int64_t to_fill = takes_hopper(Problem(kernel_, swaps()))
-                                ? kProcessors / tiles(kHopperColumns)
+                                ? kProcessors / tiles(hopper_columns_)
                                 : 2 * kProcessors / tiles(kPortableColumns);
-    launch_split(swaps(), std::max<int64_t>(std::min(to_fill, kernel_.k / kShortestDepth), 1),
-                 [&](const Problem& problem) { return tile_launch(problem); });
+    launch_split(swaps(), splits_for(to_fill), [&](const Problem& problem) { return tile_launch(problem); });
+  }
+
+  bool takes_codes(const Problem& problem) const {
+    return takes_hopper(problem) && decodes_in_registers(problem);
+  }
+
+  /// Where the GEMM decodes through shared memory, it is slower than a dense one by more than one pass
+  /// over the matrix costs, if there are many rows.
+  bool should_decode_first() const {
+    constexpr int64_t kMostBytes = 256 << 20;
+    const Problem problem(kernel_, true);
+    const int64_t least_rows = !is_half(kernel_.a.dtype) ? 128 : takes_hopper(problem) ? 1024 : 512;
+    return kernel_.batch.empty() && !kernel_.b_index && forced_ == Forced::Nothing &&
+           kernel_.m >= least_rows && kernel_.k * kernel_.n * item_ <= kMostBytes && !takes_codes(problem);
+  }
+
+  void decode_first() {
+    const int64_t count = kernel_.k * kernel_.n;
+    kernel_.b.buffer = kWorkspaceBuffer;
+    kernel_.b.layout.offset = reserve(count * item_) / item_;
+    recipe_.launches.push_back(
+        decoding_launch(*std::exchange(kernel_.quantized, std::nullopt), count, kernel_.b, false));
+  }
+
+  /// Narrow tiles waste fewer columns and fill the GPU sooner, but each decodes the matrix again. This
+  /// estimates the time, in multiplications of one row of a tile, with constants fitted on an H100.
+  int64_t time_with(int64_t columns) const {
+    constexpr int64_t kDecoding = 160, kSecondLaunch = 100'000, kPartialSumsAtOnce = 10;
+    const int64_t splits = splits_for(kProcessors / tiles(columns));
+    const int64_t sums = splits * kernel_.batch_count() * kernel_.m * kernel_.n;
+    return ceil_div(tiles(columns), kProcessors) * kernel_.k / splits * (columns + kDecoding) +
+           (splits > 1 ? kSecondLaunch + sums / kPartialSumsAtOnce : 0);
+  }
+
+  void by_decoding() {
+    const Problem whole(kernel_, true);
+    const auto tiling = choose_quantized_tiling(whole, kernel_.m, kernel_.batch_count(), takes_codes(whole));
+    if (!tiling) {
+      hopper_columns_ = std::ranges::min({kHopperColumns, kHopperColumns / 2, kHopperColumns / 4}, {},
+                                         [&](int64_t columns) { return time_with(columns); });
+      return by_tiles();
+    }
+    launch_split(true, tiling->splits,
+                 [&](const Problem& problem) { return quantized_gemv_launch(problem, *tiling); });
   }
 
   /// Many small products that share few matrices, as in a mixture of experts.
@@ -224,18 +273,31 @@ class Chooser {
     // As columns, all of a matrix's rows fit one tile more often, and the matrix is then read once.
     Problem problem(kernel_, true);
     problem.q.rows *= kernel_.batch_count();
+    const int64_t matrices = kernel_.b_index->axis_size;
+    std::optional<QuantizedTiling> few;
+    if (kernel_.quantized) {
+      // Room for half as many again as the mean keeps most matrices to one tile.
+      const int64_t vectors = ceil_div(3 * problem.q.rows, 2 * matrices);
+      few = choose_quantized_tiling(problem, vectors, matrices, takes_codes(problem));
+      hopper_columns_ = std::clamp(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(vectors))),
+                                   kHopperColumns / 4, kHopperColumns);
+    }
+    if (few && few->form != QuantizedTiling::Form::TensorCores) return by_decoding();
     const int64_t pitch = round_up(kernel_.k, kBufferAlignment / item_);
     Strides evenly = row_major_strides(kernel_.epilogue.shape);
     bool usable = !kernel_.a_index && problem.q.aligned(problem.rank()) &&
                   (kernel_.m == 1 || problem.q.row_stride == pitch);
     for (size_t axis = 0; axis < problem.rank(); ++axis)
       usable = usable && kernel_.a.layout.strides[axis] == evenly[axis] / kernel_.n * pitch;
-    const int64_t tile_count = ceil_div(problem.q.rows, kPortableColumns) + kernel_.b_index->axis_size;
+    const int64_t tile_count =
+        ceil_div(problem.q.rows, few ? few->vectors : std::min(hopper_columns_, kPortableColumns)) + matrices;
     problem.grouping = {reserve(3 * (tile_count + 1) * kIndexBytes),
                         reserve(kernel_.batch_count() * kIndexBytes), reserve(problem.q.rows * pitch * item_),
                         pitch, usable};
-    recipe_.launches = grouping_launches(problem, takes_hopper(problem) ? kHopperColumns : kPortableColumns);
-    recipe_.launches.push_back(tile_launch(problem));
+    recipe_.launches = grouping_launches(problem, few                     ? few->vectors
+                                                  : takes_hopper(problem) ? hopper_columns_
+                                                                          : kPortableColumns);
+    recipe_.launches.push_back(few ? quantized_gemv_launch(problem, *few) : tile_launch(problem));
   }
 
   MatmulKernel kernel_;
@@ -243,6 +305,7 @@ class Chooser {
   Forced forced_;
   int64_t item_;
   bool hopper_;
+  int64_t hopper_columns_ = kHopperColumns;
   Recipe recipe_;
 };
 

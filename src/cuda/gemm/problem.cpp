@@ -5,6 +5,7 @@
 
 #include "core/dtype.h"
 #include "cuda/geometry.h"
+#include "cuda/quantize.h"
 
 namespace wootz::cuda {
 namespace {
@@ -187,6 +188,8 @@ Writer Problem::start(int longest_run) const {
   out.line("using Sum = {};", type_name(widened(kernel.a.dtype)));
   out.line("static constexpr bool kSwapped = {}, kGrouped = {}, kPAlongK = {}, kQAlongK = {};", swapped,
            grouping.has_value(), p.along_k(), q.along_k());
+  out.line("static constexpr bool kQuantized = {};", kernel.quantized.has_value());
+  if (kernel.quantized) declare_codes(out, *kernel.quantized);
   out.index("rows", p.rows);
   out.index("columns", q.rows);
   if (grouping) {

@@ -35,7 +35,8 @@ struct Problem {
     bool usable;
   };
 
-  /// With `split_depth`, the first batch axis numbers the parts of k, each that long.
+  /// With `split_depth`, the first batch axis numbers the parts of k, each that long. A quantized
+  /// product is always swapped, so that p is the quantized matrix.
   Problem(const MatmulKernel& kernel, bool swapped, int64_t split_depth = 0);
 
   size_t rank() const { return kernel.batch.size(); }
@@ -53,12 +54,16 @@ struct Problem {
 // The kernels.
 Launch gemv_launch(const Problem& problem);
 Launch portable_launch(const Problem& problem);
-Launch hopper_launch(const Problem& problem, const Target& target);
+Launch hopper_launch(const Problem& problem, int64_t tile_columns, const Target& target);
 std::vector<Launch> grouping_launches(const Problem& problem, int64_t tile_columns);
 
 /// Whether TMA and wgmma can take the operands and the masks.
 bool suits_hopper(const Problem& problem);
+/// Whether TMA can also take the codes of a quantized p.
+bool decodes_in_registers(const Problem& problem);
 
+/// Choices count on this many multiprocessors whatever the GPU has, so that sources do not depend on it.
+inline constexpr int64_t kProcessors = 132;
 inline constexpr int64_t kMaxVectors = 4;
 /// The most blocks of a mask that one block of the GEMV can list.
 inline constexpr int64_t kMaxGemvBlocks = 512;

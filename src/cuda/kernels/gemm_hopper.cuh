@@ -1,32 +1,43 @@
 // The GEMM for sm_90a, in float16 and bfloat16: persistent blocks in which one warpgroup finds work
-// and loads it with TMA, and two others multiply 64 rows each by 256 columns with wgmma.
+// and loads it with TMA, and two others multiply 64 rows each by up to 256 columns with wgmma.
 //
 // Only the loaders read masks. They tell the others what to do through a ring of stages.
 //
 // Sparse masks leave it bound by the bandwidth of L2. So the blocks of a cluster take tiles side by
 // side, and share each load of p.
+//
+// A quantized p is decoded on its way (decoding_hopper.cuh), and then a cluster shares the loads of q.
 
 #pragma once
 
-#include "hopper.cuh"
+#include "decoding_hopper.cuh"
 #include "tiles.cuh"
 
 namespace hopper {
 
-constexpr int kTileColumns = 256;
 constexpr int kWarpgroups = 2;
 constexpr int kRingBytes = 192 << 10;
 
+/// What a stage has of p.
+enum Staged { Values, DecodedValues, Codes };
+
 /// Each TMA instruction holds up its warp, so with `kWholeQ` one loads all of q's boxes.
-template <class Kernel, int kPUnit, int kQUnit, int kDepth, int kCluster, bool kWholeQ>
+template <class Kernel, int kPUnit, int kQUnit, int kDepth, int kCluster, bool kWholeQ, int kTileColumns,
+          Staged kStaged>
 struct Gemm {
   using Work = ::Work<Kernel, kPUnit, kQUnit, kTileColumns, kDepth, kCluster>;
   using P = Boxes<kPUnit, kDepth, Kernel::kPAlongK>;
   using Q = Boxes<kQUnit, kDepth, Kernel::kQAlongK>;
   static constexpr int kPBoxes = Work::kPBoxes, kBoxes = kPBoxes + Work::kQBoxes;
   static constexpr int kGroupBoxes = kPBoxes / kWarpgroups;
-  static constexpr u32 kStageBytes = (kTileRows + kTileColumns) * kDepth * 2;
-  static constexpr int kStages = kRingBytes / kStageBytes;
+  static constexpr u32 kPBytes = [] {
+    if constexpr (kStaged == Codes) return u32(kTileRows * RegisterDecoder<Kernel>::kLineBytes);
+    return kPBoxes * P::kBytes;
+  }();
+  static constexpr u32 kStageBytes = kPBytes + kTileColumns * kDepth * 2;
+  static constexpr int kMostStages = 12, kStages = kRingBytes / kStageBytes < kMostStages
+                                                       ? kRingBytes / kStageBytes
+                                                       : kMostStages;
   static constexpr bool kPadded =
       (decltype(Work::Site::of_p)::kPresent && kGroupBoxes > 1) || decltype(Work::Site::of_q)::kPresent;
 
@@ -40,6 +51,8 @@ struct Gemm {
     u32 message;
     /// At the end of a tile: where its sums go.
     Index batch, column_end, starts[kBoxes];
+    /// With codes: where they came from.
+    Index matrix, row, k;
   };
 
   struct Shared {
@@ -70,7 +83,15 @@ struct Gemm {
     publish_barriers();
     meet_cluster();
     const int group = __shfl_sync(kWholeWarp, threadIdx.x / 128, 0);
-    group == kWarpgroups ? produce(kernel, shared) : consume(kernel, shared, group);
+    // Decoding in registers takes more of them than an even share.
+    constexpr bool kUneven = kStaged == Codes && kTileColumns == 256;
+    if (group == kWarpgroups) {
+      if constexpr (kUneven) asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+      produce(kernel, shared);
+    } else {
+      if constexpr (kUneven) asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+      consume(kernel, shared, group);
+    }
     // No block may leave while another can still write to it.
     if (kCluster > 1) meet_cluster();
   }
@@ -155,8 +176,9 @@ struct Gemm {
         step.take_from(offset);
         return __shfl_sync(kWholeWarp, int(offset), 0);
       };
-      const int p_matrix = matrix(work.site.p, kernel.p_matrix),
-                q_matrix = matrix(work.site.q, kernel.q_matrix);
+      int p_matrix = 0;
+      if constexpr (kStaged != DecodedValues) p_matrix = matrix(work.site.p, kernel.p_matrix);
+      const int q_matrix = matrix(work.site.q, kernel.q_matrix);
 
       Index k;
       for (u32 boxes; work.next(k, boxes); at.advance()) {
@@ -164,23 +186,51 @@ struct Gemm {
         constexpr u32 kGroupBits = (1U << kGroupBoxes) - 1;
         const u32 groups = u32((boxes & kGroupBits) != 0) | u32((boxes >> kGroupBoxes & kGroupBits) != 0)
                                                                 << 1;
-        Stage& stage = free_stage();
-        if constexpr (kPadded) clear_dead_boxes(shared.ring + at.stage * kStageBytes, boxes, groups);
-        if (!elected()) continue;
-        stage.message = groups;
-        stage.full.arrive_expecting(__popc(boxes & Work::kPBits) * P::kBytes +
-                                    (kWholeQ ? Work::kQBoxes : __popc(boxes >> kPBoxes)) * Q::kBytes);
+        char* const memory = shared.ring + at.stage * kStageBytes;
         const u32 to = shared_address(shared.ring) + at.stage * kStageBytes;
+        const u32 q_bytes = (kWholeQ ? Work::kQBoxes : __popc(boxes >> kPBoxes)) * Q::kBytes;
+        const auto load_q = [&](Stage& stage) {
+          const int own = blockIdx.x % Work::kDown * (Work::kQBoxes / Work::kDown);
 #pragma unroll
-        for (int box = 0; box < (kWholeQ ? kPBoxes + 1 : kBoxes); ++box) {
-          if ((boxes >> box & 1) == 0) continue;
-          if (box >= kPBoxes) {
-            Q::template load<1, kWholeQ>(to + kPBoxes * P::kBytes + (box - kPBoxes) * Q::kBytes, q_map,
-                                         starts[box], int(k), q_matrix, stage.full);
-          } else if ((box + at.stage) % kCluster == blockIdx.x % kCluster) {
+          for (int box = 0; box < (kWholeQ ? 1 : Work::kQBoxes); ++box) {
+            if ((boxes >> (kPBoxes + box) & 1) == 0) continue;
+            Q::template load<Work::kDown, kWholeQ>(to + kPBytes + (box + own) * Q::kBytes, q_map,
+                                                   starts[kPBoxes + box] + own * kQUnit, int(k), q_matrix,
+                                                   stage.full);
+          }
+        };
+        if constexpr (kStaged == Codes) {
+          Stage& stage = free_stage();
+          if (!elected()) continue;
+          stage.message = groups;
+          stage.matrix = work.site.p, stage.row = work.first_row, stage.k = k;
+          stage.full.arrive_expecting(kPBytes + q_bytes);
+          P::template load<1, true>(to, &kernel.p_map, starts[0], RegisterDecoder<Kernel>::start_of(k),
+                                    p_matrix, stage.full);
+          load_q(stage);
+        } else if constexpr (kStaged == DecodedValues) {
+          StageDecoder<Kernel> p;
+          p.load(kernel, work.site.p, work.first_row, k);
+          Stage& stage = free_stage();
+          // Bytes may come before they are expected, so q travels while p is decoded.
+          if (elected()) load_q(stage);
+          p.store(memory);
+          if (!elected()) continue;
+          stage.message = groups;
+          stage.full.arrive_expecting(q_bytes);
+        } else {
+          Stage& stage = free_stage();
+          if constexpr (kPadded) clear_dead_boxes(memory, boxes, groups);
+          if (!elected()) continue;
+          stage.message = groups;
+          stage.full.arrive_expecting(__popc(boxes & Work::kPBits) * P::kBytes + q_bytes);
+#pragma unroll
+          for (int box = 0; box < kPBoxes; ++box) {
+            if ((boxes >> box & 1) == 0 || (box + at.stage) % kCluster != blockIdx.x % kCluster) continue;
             P::template load<kCluster, false>(to + box * P::kBytes, &kernel.p_map, starts[box], int(k),
                                               p_matrix, stage.full);
           }
+          load_q(stage);
         }
       }
       if (!early) upcoming = claim();
@@ -202,36 +252,84 @@ struct Gemm {
     }
   }
 
+  static __forceinline__ u32 await_message(Shared& shared, const Cursor& at) {
+    shared.stages[at.stage].full.wait(at.parity);
+    return __shfl_sync(kWholeWarp, shared.stages[at.stage].message, 0);
+  }
+
+  static __forceinline__ void release(Stage& stage) {
+    const int lane = threadIdx.x % 32;
+    __syncwarp();
+    if (lane < kCluster) kCluster == 1 ? stage.empty.arrive() : stage.empty.arrive_in(lane);
+  }
+
+  using Sums = f32[kTileColumns / 2];
+
+  /// Adds up the steps of one tile, and returns the message that ends it.
+  static __forceinline__ u32 multiply_values(Shared& shared, Cursor& at, int group, Sums& sums) {
+    for (;; at.advance()) {
+      const u32 message = await_message(shared, at);
+      if (message >= kEndOfTile) return message;
+      if (message >> group & 1) {
+        const u32 boxes = shared_address(shared.ring) + at.stage * kStageBytes;
+        begin_products();
+#pragma unroll
+        for (int slice = 0; slice < kDepth / 16; ++slice) {
+          multiply<typename Kernel::Element, Kernel::kPAlongK, Kernel::kQAlongK>(
+              sums, P::descriptor(boxes + group * kGroupBoxes * P::kBytes, slice),
+              Q::descriptor(boxes + kPBytes, slice));
+        }
+        // The other warpgroup keeps the tensor cores busy meanwhile, and the stage is free sooner.
+        commit_products();
+        await_products<0>();
+      }
+      release(shared.stages[at.stage]);
+    }
+  }
+
+  /// The same for codes. Each step is decoded while the one before is multiplied.
+  static __forceinline__ u32 multiply_codes(const Kernel& kernel, Shared& shared, Cursor& at, Sums& sums) {
+    u32 message = await_message(shared, at);
+    if (message >= kEndOfTile) return message;
+    RegisterDecoder<Kernel> decoder;
+    const Stage& first = shared.stages[at.stage];
+    decoder.begin(kernel, first.matrix, first.row, first.k);
+    u32 p[2][4][4];
+    int previous = 0;
+    for (int steps = 0;; steps += 2) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const u32 q = shared_address(shared.ring) + at.stage * kStageBytes + kPBytes;
+        decoder.decode(kernel, steps + i, shared.ring + at.stage * kStageBytes, p[i]);
+        begin_products();
+#pragma unroll
+        for (int slice = 0; slice < 4; ++slice)
+          multiply<typename Kernel::Element, true, true>(sums, p[i][slice], Q::descriptor(q, slice));
+        commit_products();
+        await_products<1>();
+        if (steps + i > 0) release(shared.stages[previous]);
+        previous = at.stage;
+        at.advance();
+        message = await_message(shared, at);
+        if (message < kEndOfTile) continue;
+        await_products<0>();
+        release(shared.stages[previous]);
+        return message;
+      }
+    }
+  }
+
   static __forceinline__ void consume(const Kernel& kernel, Shared& shared, int group) {
     const int thread = threadIdx.x % 128, lane = threadIdx.x % 32;
-    const auto release = [&](Stage& stage) {
-      __syncwarp();
-      if (lane < kCluster) kCluster == 1 ? stage.empty.arrive() : stage.empty.arrive_in(lane);
-    };
     for (Cursor at;; at.advance()) {
-      f32 sums[128];
+      Sums sums;
 #pragma unroll
       for (f32& sum : sums) sum = 0;
       u32 message;
-      for (;; at.advance()) {
-        Stage& stage = shared.stages[at.stage];
-        stage.full.wait(at.parity);
-        message = __shfl_sync(kWholeWarp, stage.message, 0);
-        if (message >= kEndOfTile) break;
-        if (message >> group & 1) {
-          const u32 boxes = shared_address(shared.ring) + at.stage * kStageBytes;
-          begin_products();
-#pragma unroll
-          for (int slice = 0; slice < kDepth / 16; ++slice) {
-            multiply<typename Kernel::Element, Kernel::kPAlongK, Kernel::kQAlongK>(
-                sums, P::descriptor(boxes + group * kGroupBoxes * P::kBytes, slice),
-                Q::descriptor(boxes + kPBoxes * P::kBytes, slice));
-          }
-          // The other warpgroup keeps the tensor cores busy meanwhile, and the stage is free sooner.
-          commit_products();
-          await_products<0>();
-        }
-        release(stage);
+      if constexpr (kStaged == Codes) {
+        message = multiply_codes(kernel, shared, at, sums);
+      } else {
+        message = multiply_values(shared, at, group, sums);
       }
       if (message == kEndOfWork) return;
 
@@ -239,15 +337,16 @@ struct Gemm {
       const Index batch = stage.batch, column_end = stage.column_end,
                   first_row = stage.starts[group * kGroupBoxes];
       // Lane i holds the start of the i-th 32 columns.
-      const Index column = stage.starts[kPBoxes + lane % 8 * 32 / kQUnit] + lane * 32 % kQUnit;
+      const Index column =
+          stage.starts[kPBoxes + lane % (kTileColumns / 32) * 32 / kQUnit] + lane * 32 % kQUnit;
       release(stage);
       const Square<Kernel, 64> square{shared.squares[group]};
       const auto meet = [&] { meet_threads<128>(group + 1); };
 #pragma unroll 1
-      for (int quarter = 0; quarter < 4 && first_row < kernel.rows; ++quarter) {
+      for (int quarter = 0; quarter < kTileColumns / 64 && first_row < kernel.rows; ++quarter) {
         meet();
 #pragma unroll
-        for (int each = 0; each < 4; ++each) {
+        for (int each = 0; each < kTileColumns / 64; ++each) {
           if (each != quarter) continue;
 #pragma unroll
           for (int i = 0; i < 32; i += 2) {

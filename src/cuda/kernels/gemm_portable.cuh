@@ -76,6 +76,33 @@ struct Loader {
   int rows[2];
 };
 
+/// A thread's one run of each panel of a quantized p. It is decoded a step of k after it is loaded.
+template <class Kernel, bool kQuantized = Kernel::kQuantized>
+struct Decoder {
+  using Panel = portable::Panel<typename Kernel::Element, Kernel::kPAlongK>;
+  static constexpr int kCount = 2 * Panel::kChunk, kPerLine = (Panel::kPitch - Panel::kChunk) / kCount;
+  static __forceinline__ int row() {
+    return Panel::along_k ? threadIdx.x / kPerLine : threadIdx.x % kPerLine * kCount;
+  }
+  static __forceinline__ int k() {
+    return Panel::along_k ? threadIdx.x % kPerLine * kCount : threadIdx.x / kPerLine;
+  }
+
+  __forceinline__ void load(const Kernel& kernel, Index matrix, Index first_row, Index first_k) {
+    codes::load_run(run, kernel, matrix, first_row + row(), first_k + k());
+  }
+  __forceinline__ void store(Panel& panel) const {
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      reinterpret_cast<Word<16>*>(panel.at(row(), k()))[i] =
+          run.template chunk<typename Kernel::Element>(i * Panel::kChunk);
+  }
+
+  codes::Run<Kernel, kCount> run;
+};
+template <class Kernel>
+struct Decoder<Kernel, false> {};
+
 /// A cell's sums as tensor cores hold them.
 template <class T>
 struct TensorCell {
@@ -223,9 +250,14 @@ __forceinline__ void gemm(const Kernel& kernel) {
     if (turn >= kStages - 1 && now.boxes == 0) break;
 
     Step& later = queue[kStages - 1];
+    [[maybe_unused]] Decoder<Kernel> decoder;
     if (work.next(later.k, later.boxes)) {
       Stage& stage = stages[turn % kStages];
-      p_loader.load(stage.p, later.boxes, later.k, work.site.k_begin, work.site.k_end);
+      if constexpr (Kernel::kQuantized) {
+        decoder.load(kernel, work.site.p, work.first_row, later.k);
+      } else {
+        p_loader.load(stage.p, later.boxes, later.k, work.site.k_begin, work.site.k_end);
+      }
       q_loader.load(stage.q, later.boxes >> Work::kPBoxes, later.k, work.site.k_begin, work.site.k_end);
     } else {
       later.boxes = 0;
@@ -245,6 +277,9 @@ __forceinline__ void gemm(const Kernel& kernel) {
 #pragma unroll
         for (int j = 0; j < 32; ++j) cells[i].sums[j] = multiply_add(part.sums[j], scale, cells[i].sums[j]);
       }
+    }
+    if constexpr (Kernel::kQuantized) {
+      if (later.boxes != 0) decoder.store(stages[turn % kStages].p);
     }
   }
 

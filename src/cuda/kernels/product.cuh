@@ -1,11 +1,13 @@
 // What all our matrix products share. They see out = p q', where p has `rows` by k elements and q
-// has `columns` by k. Usually p is `a`; when `Kernel::kSwapped` it is `b`, and out is transposed.
+// has `columns` by k. Usually p is `a`; when `Kernel::kSwapped` it is `b`, and out is transposed. With
+// `Kernel::kQuantized` it always is, and offsets in p number the values that codes.cuh decodes.
 //
 // The generated `Kernel` gives the types and constants, `locate(batch)`, and the epilogue as
 // `finish(batch, row, column, sums)`, which takes `kRun` sums along a row of the true result.
 
 #pragma once
 
+#include "codes.cuh"
 #include "elementwise.cuh"
 
 constexpr u32 kWholeWarp = ~0U;

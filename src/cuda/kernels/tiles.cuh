@@ -11,12 +11,14 @@ constexpr int kTileRows = 128;
 /// A tile's rows of p and of q are cut into boxes, none of which straddles a block of a mask. The
 /// boxes of p come first. A whole warp holds a `Work`, and lane i looks after box i.
 ///
-/// An item is `kCluster` tiles side by side, one for each block of a cluster.
+/// An item is `kCluster` tiles, one for each block of a cluster: side by side, or with a quantized p,
+/// which is the smaller load, one above the other.
 template <class Kernel, int kPUnit, int kQUnit, int kTileColumns, int kDepth, int kCluster = 1>
 struct Work {
   static constexpr int kPBoxes = kTileRows / kPUnit;
   static constexpr int kQBoxes = kTileColumns / kQUnit;
   static constexpr u32 kPBits = (1U << kPBoxes) - 1;
+  static constexpr int kDown = Kernel::kQuantized ? kCluster : 1, kAcross = kCluster / kDown;
   using Site = decltype(Kernel().locate(0));
 
   static __forceinline__ Index count(const Kernel& kernel) {
@@ -41,14 +43,14 @@ struct Work {
       site = kernel.locate(batch);
       const Index in_band = kernel.tiles_per_band.take_from(at);
       const Index width = op::minimum(kernel.band, kernel.column_tiles - at * kernel.band);
-      first_row = in_band / width * kTileRows;
-      column_tile = (at * kernel.band + in_band % width) * kCluster + blockIdx.x % kCluster;
+      first_row = (in_band / width * kDown + blockIdx.x % kDown) * kTileRows;
+      column_tile = (at * kernel.band + in_band % width) * kAcross + blockIdx.x % kAcross;
       first_column = column_tile * kTileColumns;
       column_end = kernel.columns;
     }
     start = lane < kPBoxes ? first_row + lane * kPUnit : first_column + (lane - kPBoxes) * kQUnit;
-    // The blocks of a cluster all take the same steps, even one that is beyond the last column.
-    bool inside = lane < kPBoxes ? start < kernel.rows : kCluster > 1 || start < column_end;
+    // The blocks of a cluster all take the same steps, even one that is beyond the edge.
+    bool inside = lane < kPBoxes ? kDown > 1 || start < kernel.rows : kAcross > 1 || start < column_end;
     if constexpr (decltype(site.of_out)::kPresent) pick_wanted_columns(kernel, column_tile, inside);
     wanted_ = __ballot_sync(kWholeWarp, inside && lane < kPBoxes + kQBoxes);
     window_ = site.k_begin / kDepth * kDepth - 32 * kDepth;

@@ -178,6 +178,20 @@ def test_any_layout_is_saved(tmp_path, format):
     assert_same(load_x(path), np.tile(LARGE, 2) * 2)
 
 
+@each_format
+def test_loading_is_lazy_and_holds_one_copy(tmp_path, format):
+    path = tmp_path / f"a.{format}"
+    SAVERS[format](path, mx.array(LARGE))
+    files, before = len(os.listdir("/proc/self/fd")), mx.get_active_memory()
+    x = load_x(path)
+    path.unlink()
+    assert mx.get_active_memory() <= before
+    mx.eval(x)
+    assert LARGE.nbytes <= mx.get_active_memory() - before <= 1.07 * LARGE.nbytes
+    assert len(os.listdir("/proc/self/fd")) == files
+    assert_same(x, LARGE)
+
+
 def test_unread_arrays_work_everywhere(tmp_path):
     np.save(tmp_path / "a", LARGE[:40_000])
     values = LARGE[:40_000]
@@ -215,6 +229,15 @@ def test_saving_over_the_source_loses_nothing(tmp_path, format):
     SAVERS[format](path, load_x(path)[:9] + 1)
     assert_same(load_x(path), LARGE[:9] + 1)
     assert_same(unread, LARGE)
+
+
+def test_a_source_that_another_program_rewrites_is_an_error(tmp_path):
+    np.save(tmp_path / "a", LARGE)
+    x = mx.load(tmp_path / "a.npy")
+    np.save(tmp_path / "a", LARGE[:5])
+    for _ in range(2):
+        with pytest.raises(mx.FileError, match=r"a\.npy: it was changed"):
+            mx.eval(x + 1)
 
 
 @each_format

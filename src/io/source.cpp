@@ -16,7 +16,7 @@ class MemoryReader final : public Reader {
   std::string name() const override { return name_; }
   uint64_t size() const override { return bytes_.size(); }
   void read(uint64_t offset, std::span<char> out) override { bytes_.copy(out.data(), out.size(), offset); }
-  bool lazy() const override { return false; }
+  bool lazy() const override { return true; }
 
  private:
   std::string bytes_;
@@ -36,7 +36,7 @@ class FileReader final : public Reader {
 
   std::string name() const override { return path_; }
   uint64_t size() const override { return opened_.st_size; }
-  bool lazy() const override { return false; }
+  bool lazy() const override { return true; }
 
   void read(uint64_t offset, std::span<char> out) override {
     while (!out.empty()) {

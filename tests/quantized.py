@@ -1,6 +1,7 @@
 """NumPy models of the quantized formats, and operands for the tests of quantized products."""
 
 import numpy as np
+import pytest
 import wootz.core as mx
 from support import EPSILON, assert_close, put, rounded, sample, wide
 
@@ -12,6 +13,14 @@ FORMATS = [AFFINE[i] for i in (2, 3, 7, 10, 14, 15)] + FLOAT_MODES
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 E4M3 = np.array([(8 * (i > 7) + i % 8) * 2.0 ** (max(i // 8, 1) - 10) for i in range(128)])
 E4M3 = np.concatenate([E4M3, -E4M3])
+
+
+DTYPES = ["float32", "bfloat16", "float16"]
+FOUR_BITS = ("affine", 4, 64)
+
+
+def each_format(formats):
+    return pytest.mark.parametrize("format", formats, ids=lambda each: "-".join(map(str, each)))
 
 
 def options(format):

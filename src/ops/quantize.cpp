@@ -5,6 +5,17 @@
 #include "wootz/quantized.h"
 
 namespace wootz {
+namespace {
+
+/// Applies `op` to each value and the element that `of_groups` has for its group.
+array by_group(array (*op)(const array&, const array&, Where), const array& values, const array& of_groups,
+               Where s) {
+  if (values.size() == 0) return values;
+  const array groups = reshape(values, {of_groups.size(), -1}, s);
+  return reshape(op(groups, reshape(of_groups, {-1, 1}, s), s), values.shape(), s);
+}
+
+}  // namespace
 
 void ops::require_matrices(std::string_view op, const array& w) {
   if (w.ndim() < 2) fail("{}: w needs at least two axes, got shape {}", op, to_string(w.shape()));
@@ -84,9 +95,7 @@ array ops::dequantized(const QuantizedArray& w, Dtype dtype, Where s) {
 
   const array codes =
       decode({w.codes, ones(w.scales.shape(), float32, s), zeros(w.scales.shape(), float32, s)}, float32);
-  const array scaled =
-      multiply(reshape(codes, {-1, w.format.group_size}, s), reshape(w.scales, {-1, 1}, s), s);
-  return astype(reshape(add(scaled, reshape(*w.biases, {-1, 1}, s), s), shape, s), dtype, s);
+  return astype(by_group(add, by_group(multiply, codes, w.scales, s), *w.biases, s), dtype, s);
 }
 
 std::vector<array> quantize(const array& w, std::optional<int> group_size, std::optional<int> bits,
@@ -105,9 +114,12 @@ array dequantize(const array& w, const array& scales, const std::optional<array>
   const Dtype result = dtype.value_or(format.is_affine() ? parts.scales.dtype() : bfloat16);
   if (!is_floating(result)) fail("dequantize: dtype must be a real float, got {}", result);
   if (!global_scale) return ops::dequantized(parts, result, s);
-  // bfloat16 holds each code times its scale exactly.
+  // The global scale meets the groups' scales before those meet the codes.
+  constexpr int kScaleOfOne = 0x38;
+  const array codes =
+      ops::dequantized({w, full(scales.shape(), kScaleOfOne, uint8, s), {}, format}, bfloat16, s);
   const array factor = divide(reshape(*global_scale, {}, s), array(ops::kGlobalRange), s);
-  return astype(multiply(ops::dequantized(parts, bfloat16, s), factor, s), result, s);
+  return astype(by_group(multiply, codes, multiply(from_fp8(scales, float32, s), factor, s), s), result, s);
 }
 
 }  // namespace wootz

@@ -23,6 +23,8 @@ struct Block {
   /// bfloat16 holds a float code exactly, given a table, and 128 more than a small integer one.
   static constexpr bool kHasPairs = HWY_NATIVE_DOT_BF16 && (kAffine ? kBits < 8 : kWidth == 16);
   static constexpr float kPairOffset = 128;
+  /// A table of 16 gives either of two codes after one shift.
+  static constexpr bool kByTable = kBits == 2 && kWidth == 16;
 
   static HWY_INLINE Words load(const uint8_t* from, const uint8_t* end) {
     const Words words =
@@ -36,6 +38,11 @@ struct Block {
     if constexpr (kCode == Code::E4M3) {
       const auto halves = hn::TruncateTo(kNarrowHalves, step < kPerHalf ? lanes : hn::ShiftRight<16>(lanes));
       return e4m3_in_high_bytes(step % 2 == 0 ? hn::ShiftLeft<8>(halves) : halves);
+    } else if constexpr (kByTable) {
+      static constexpr float kCodes[2][16] = {{0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3},
+                                              {0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3}};
+      return look_up_low_bits(kFloats, hn::LoadU(kFloats, kCodes[step % 2]),
+                              step < 2 ? lanes : hn::ShiftRightSame(lanes, step / 2 * 4));
     } else if constexpr (kAffine) {
       const Words code = hn::And(step < kPerHalf ? lanes : hn::ShiftRight<16>(lanes),
                                  hn::Set(kWords, ((1U << kBits) - 1) << step % kPerHalf * kBits));
@@ -45,7 +52,9 @@ struct Block {
     }
   }
   static constexpr float factor(int step) {
-    return kCode == Code::E4M3 ? kE4M3Factor : kAffine ? 1.0F / (1 << step % kPerHalf * kBits) : 1;
+    return kCode == Code::E4M3    ? kE4M3Factor
+           : kAffine && !kByTable ? 1.0F / (1 << step % kPerHalf * kBits)
+                                  : 1;
   }
 
   /// Code number `step` of each half, as bfloat16.

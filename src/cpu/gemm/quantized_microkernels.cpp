@@ -136,16 +136,16 @@ HWY_FLATTEN void combine(const LineWork& work, const float* weights, float* sums
     for (int row = 0; row < kStreams; ++row)
       factors[row] = hn::Set(kFloats, row > 0 && work.apart == 0 ? 0 : weights[row * work.apart + line]);
     Cursor<B, kStreams> cursor(work, 0, line);
-    for (float* at = sums; cursor.next();) {
+    for (float* at = sums; cursor.next(); at += B::kCount) {
       HWY_UNROLL(4)
       for (int row = 0; row < kStreams; ++row) cursor.scales[row] = hn::Mul(cursor.scales[row], factors[row]);
       HWY_UNROLL(16)
-      for (int step = 0; step < B::kSteps; ++step, at += kWidth) {
-        Floats sum = hn::Load(kFloats, at);
+      for (int step = 0; step < B::kSteps; ++step) {
+        Floats sum = hn::Load(kFloats, at + step * kWidth);
         HWY_UNROLL(4)
         for (int row = 0; row < kStreams; ++row)
           sum = hn::MulAdd(B::value(cursor.codes[row], step), cursor.scales[row], sum);
-        hn::Store(sum, kFloats, at);
+        hn::Store(sum, kFloats, at + step * kWidth);
       }
     }
     for (int64_t group = 0; B::kAffine && group < groups; group += kWidth) {

@@ -210,3 +210,22 @@ def test_inputs_that_are_large_enough_to_prefetch(shape, dtype):
         lambda a: a - a.max(1, keepdims=True),
     ):
         np.testing.assert_array_equal(get(program(x)), program(values))
+
+
+def test_the_layers_of_a_growing_sequence_share_their_plans():
+    def step(caches, x, position):
+        for cache in caches:
+            for _ in range(6):
+                x = mx.tanh(x * 0.5 + 0.25)
+            cache[position] = x
+            x = x + cache[: position + 1].mean(0)
+        return x
+
+    caches, x = [put(np.zeros((64, 8))) for _ in range(40)], put(np.ones(8))
+    mx.eval(step(caches, x, 0))
+    copies = [mx.array(cache) for cache in caches]
+    expected = get(step(copies, x, 1))
+    before = mx.counters()
+    assert_close(step(caches, x, 1), expected)
+    # One for the first layer, one for all that are between, and one for the end; and none is large.
+    assert 2 <= mx.counters().plans_made - before.plans_made <= 4

@@ -7,6 +7,7 @@
 
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "plan/stages.h"
 #include "runtime/deferred.h"
 #include "runtime/execution.h"
 #include "runtime/runtime.h"
@@ -21,12 +22,21 @@ struct Evaluator {
     fusion = setting == nullptr || std::string_view(setting) != "0";
   }
 
+  void run_graph(runtime::Borrowed& borrowed) {
+    if (graph.size() == 0) return;
+    const runtime::Program& program = *plans.program_for(graph, fusion);
+    runtime::execute(graph, program, borrowed);
+    counts.kernels_launched += static_cast<int64_t>(program.plan.launches.size());
+  }
+
   std::mutex lock;
   plan::Snapshot graph;
   runtime::PlanCache plans;
   bool fusion;
   Counters counts{};
 };
+
+std::atomic<uint64_t> evaluations = 0;
 
 // Never destroyed: other threads may still be evaluating while the process exits.
 Evaluator& evaluator() {
@@ -55,11 +65,15 @@ Fences start(std::span<const array> arrays) {
   runtime::Trace::before_evaluating(arrays);
   state.graph.take(arrays);
   for (Node* each : state.graph.dependencies()) dependencies.push_back(retain(each));
-  if (state.graph.size() > 0) {
-    const runtime::Program& program = *state.plans.program_for(state.graph, state.fusion);
-    runtime::execute(state.graph, program, borrowed);
-    state.counts.kernels_launched += static_cast<int64_t>(program.plan.launches.size());
+  std::vector<array> stages = plan::stages_of(state.graph);
+  for (array& each : stages) {
+    const array stage = std::move(each);
+    state.graph.take(std::span(&stage, 1));
+    state.run_graph(borrowed);
   }
+  if (!stages.empty()) state.graph.take(arrays);
+  state.run_graph(borrowed);
+  ++evaluations;
   Fences fences;
   const auto await = [&](const array& each) {
     runtime::fill_if_deferred(*each.node());
@@ -78,6 +92,7 @@ Fences start(std::span<const array> arrays) {
 std::mutex& runtime::evaluation_lock() { return evaluator().lock; }
 runtime::PlanCache& runtime::plan_cache() { return evaluator().plans; }
 Counters& runtime::running_counts() { return evaluator().counts; }
+uint64_t runtime::evaluation_count() { return evaluations; }
 bool runtime::fusion_enabled() { return evaluator().fusion; }
 
 void async_eval(std::span<const array> arrays) { start(arrays); }

@@ -43,6 +43,8 @@ class StreamOverride {
 
 /// Needs the evaluation lock.
 bool fusion_enabled();
+/// How many evaluations have finished.
+uint64_t evaluation_count();
 /// Where launches are counted. Needs the evaluation lock.
 Counters& running_counts();
 

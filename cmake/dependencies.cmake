@@ -12,6 +12,8 @@ macro(wootz_find_dependencies)
   find_path(WOOTZ_JSON_INCLUDE nlohmann/json.hpp)
   find_path(WOOTZ_ZIP_INCLUDE zip.h)
   find_library(WOOTZ_ZIP_LIBRARY zip)
+  # It is loaded on first use, not linked.
+  find_library(WOOTZ_OPENBLAS_LIBRARY libopenblas.so.0)
   find_path(WOOTZ_DLPACK_INCLUDE dlpack/dlpack.h)
   find_path(WOOTZ_CUDA_INCLUDE cublasLt.h VALIDATOR wootz_is_cuda_13
     HINTS ENV CUDA_HOME /usr/local/cuda "${WOOTZ_FETCHED}"
@@ -30,7 +32,8 @@ macro(wootz_find_dependencies)
   endif()
   foreach(found_and_name IN ITEMS hwy_FOUND:highway fmt_FOUND:fmt WOOTZ_XXHASH_INCLUDE:xxhash
       WOOTZ_DLPACK_INCLUDE:dlpack WOOTZ_CUDA_INCLUDE:cuda-headers WOOTZ_CUFFT_INCLUDE:cufft-headers
-      WOOTZ_CUDNN_INCLUDE:cudnn-headers WOOTZ_JSON_INCLUDE:json WOOTZ_ZIP_INCLUDE:libzip)
+      WOOTZ_CUDNN_INCLUDE:cudnn-headers WOOTZ_JSON_INCLUDE:json WOOTZ_ZIP_INCLUDE:libzip
+      WOOTZ_OPENBLAS_LIBRARY:openblas)
     string(REPLACE ":" ";" pair ${found_and_name})
     list(POP_FRONT pair found)
     if(NOT ${found})

@@ -21,6 +21,8 @@ PACKAGES = {
         "openssl": "3.6.5",
         "patchelf": "0.17.2",
     },
+    # libgcc is for its libquadmath, which libgfortran needs.
+    "openblas": {"libopenblas": "0.3.34 pthreads*", "libgfortran5": "16.2.0", "libgcc": "16.2.0"},
     "doctest": {"doctest": "2.4.12"},
     "cuda-headers": {
         f"cuda-cudart-dev_{rattler.Subdir.current()}": "13.0.96",
@@ -66,6 +68,8 @@ async def fetch(folder: str, names: list[str]) -> None:
     await rattler.install(wanted, folder, installed_packages=[], show_progress=False)
     if "libzip" in names:
         hide_libcrypto(pathlib.Path(folder))
+    for library in pathlib.Path(folder, "lib").glob("libgcc_s.*"):
+        library.unlink()
 
 
 if __name__ == "__main__":

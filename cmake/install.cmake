@@ -3,14 +3,15 @@
 # Where dependencies are in that package, and in a wheel. NVIDIA's libraries are opened by name,
 # and so are looked for on this path too: in their wheels, then in the toolkit.
 set(toolkit_libraries /usr/local/cuda/lib64)
+cmake_path(GET WOOTZ_OPENBLAS_LIBRARY PARENT_PATH openblas_folder)
 set_target_properties(wootz PROPERTIES
-  BUILD_RPATH ${toolkit_libraries}
+  BUILD_RPATH "${openblas_folder};${toolkit_libraries}"
   INSTALL_RPATH "$ORIGIN/wootz;$ORIGIN;$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/cudnn/lib;${toolkit_libraries}")
 
 # The libraries that were fetched go along, each under the one name that the loader asks for.
 function(wootz_install_fetched folder)
   file(GLOB libraries "${WOOTZ_FETCHED}/lib/*.so.*")
-  list(FILTER libraries INCLUDE REGEX "/lib((hwy|hwy_contrib|fmt|xxhash|zip|zipcrypto|z)\\.so\\.[0-9]+|bz2\\.so\\.1\\.0)$")
+  list(FILTER libraries INCLUDE REGEX "/lib((hwy|hwy_contrib|fmt|xxhash|zip|zipcrypto|z|openblas|gfortran|quadmath)\\.so\\.[0-9]+|bz2\\.so\\.1\\.0)$")
   foreach(library IN LISTS libraries)
     cmake_path(GET library FILENAME name)
     file(REAL_PATH ${library} file)

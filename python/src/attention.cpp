@@ -1,7 +1,5 @@
 #include "wootz/attention.h"
 
-#include <nanobind/stl/variant.h>
-
 #include "bindings.h"
 
 namespace wootz::python {

@@ -29,6 +29,7 @@ void bind_files(nb::module_& module);
 void bind_export(nb::module_& module);
 void bind_linalg(nb::module_& module);
 void bind_algebra(nb::module_& module, nb::class_<array>& type);
+void bind_array_api(nb::module_& module, nb::class_<array>& type);
 void bind_compatibility(nb::module_& module, nb::class_<array>& type);
 
 /// Makes the module's function `name` a method of arrays as well.

@@ -7,6 +7,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "wootz/eval.h"
@@ -126,6 +127,12 @@ struct type_caster<wootz::SmallVector<T>> {
       PyTuple_SetItem(result, static_cast<Py_ssize_t>(i), PyLong_FromLongLong(values[i]));
     return result;
   }
+};
+
+/// Signatures are to name it as its caster does, not as a variant.
+template <>
+struct remove_opt_mono<wootz::StreamOrDevice> {
+  using type = wootz::StreamOrDevice;
 };
 
 template <>

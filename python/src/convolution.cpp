@@ -1,7 +1,5 @@
 #include "wootz/convolution.h"
 
-#include <nanobind/stl/variant.h>
-
 #include "bindings.h"
 
 namespace wootz::python {

@@ -79,7 +79,7 @@ void bind_dtypes(nb::module_& module) {
       .value("number", number)
       .value("generic", generic)
       .export_values();
-  module.def("issubdtype", nb::overload_cast<Dtype, DtypeCategory>(&issubdtype),
+  module.def("issubdtype", nb::overload_cast<Dtype, DtypeCategory>(&issubdtype), "arg1"_a, "arg2"_a,
              "Whether the first is the second, or one of its family.");
   module.def("issubdtype", nb::overload_cast<DtypeCategory, DtypeCategory>(&issubdtype));
   module.def("issubdtype", [](Dtype a, Dtype b) { return a == b; });

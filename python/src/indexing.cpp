@@ -2,8 +2,6 @@
 
 #include "wootz/indexing.h"
 
-#include <nanobind/stl/variant.h>
-
 #include "bindings.h"
 #include "subscript.h"
 

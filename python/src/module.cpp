@@ -30,4 +30,5 @@ NB_MODULE(core, module) {
   bind_linalg(module);
   bind_algebra(module, type);
   bind_compatibility(module, type);
+  bind_array_api(module, type);
 }

@@ -64,11 +64,19 @@ void bind_creation(nb::module_& module) {
       "stop"_a, "step"_a = nb::none(), "dtype"_a = nb::none(), WOOTZ_STREAM);
   module.def(
       "linspace",
+      [](double start, double stop, int64_t num, bool endpoint, OptionalDtype dtype, Where s) {
+        const double last = endpoint || num < 1 ? stop : stop - (stop - start) / static_cast<double>(num);
+        return linspace(start, last, num, dtype.value_or(float32), s);
+      },
+      "start"_a, "stop"_a, "num"_a = 50, "endpoint"_a = true, "dtype"_a.none() = float32,
+      "stream"_a = nb::none(),
+      "`num` evenly spaced numbers from `start` on. With `endpoint`, the last is `stop`.");
+  module.def(
+      "linspace",
       [](double start, double stop, int64_t num, OptionalDtype dtype, Where s) {
         return linspace(start, stop, num, dtype.value_or(float32), s);
       },
-      "start"_a, "stop"_a, "num"_a = 50, "dtype"_a.none() = float32, "stream"_a = nb::none(),
-      "`num` evenly spaced numbers, both ends included.");
+      "start"_a, "stop"_a, "num"_a = 50, "dtype"_a.none() = float32, "stream"_a = nb::none());
   for (const auto& [name, op, summary] :
        {std::tuple{"eye", &eye, "Ones on diagonal `k`."}, {"tri", &tri, "Ones on and below diagonal `k`."}}) {
     module.def(

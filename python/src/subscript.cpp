@@ -195,24 +195,11 @@ class Subscript {
     }
   }
 
-  /// The slice with Python's integers in place of any integer arrays.
-  static nb::object with_plain_bounds(nb::handle item) {
-    const auto bound = [&](const char* name) -> nb::object {
-      const nb::object value = item.attr(name);
-      const array* held = as_array(value);
-      return held != nullptr && is_integer(held->dtype()) ? value.attr("item")() : value;
-    };
-    return nb::steal(PySlice_New(bound("start").ptr(), bound("stop").ptr(), bound("step").ptr()));
-  }
-
   void read_slice(nb::handle item) {
     Py_ssize_t from = 0;
     Py_ssize_t to = 0;
     Py_ssize_t by = 0;
-    if (PySlice_Unpack(item.ptr(), &from, &to, &by) != 0) {
-      PyErr_Clear();
-      if (PySlice_Unpack(with_plain_bounds(item).ptr(), &from, &to, &by) != 0) throw nb::python_error();
-    }
+    if (PySlice_Unpack(item.ptr(), &from, &to, &by) != 0) throw nb::python_error();
     const int64_t count = PySlice_AdjustIndices(length(), &from, &to, by);
     // Python's -1 here is "before the first", which a negative bound would wrap around.
     count == 0 ? keep(0, 0, 1, 0) : keep(from, to < 0 ? -length() - 1 : to, by, count);

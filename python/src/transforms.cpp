@@ -1,7 +1,6 @@
 // Derivatives and vmap, over trees.
 
 #include <fmt/format.h>
-#include <nanobind/stl/variant.h>
 
 #include "trees.h"
 

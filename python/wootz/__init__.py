@@ -1,6 +1,7 @@
 """Lazy arrays with MLX's API and automatic fusion. The arrays and ops are in `wootz.core`."""
 
 from wootz import core
+from wootz._launcher import alias_mlx as alias_mlx
 
 __version__: str = vars(core)["__version__"]
 

@@ -1,6 +1,8 @@
 """The `wootz` command."""
 
 import argparse
+import os
+import sys
 from pathlib import Path
 
 import wootz
@@ -38,11 +40,23 @@ def demo() -> None:
     demo.main()
 
 
+def run(*arguments: str) -> None:
+    """Run a Python program that imports mlx on Wootz. It takes Python's own arguments."""
+    wootz.alias_mlx()
+    os.execv(sys.executable, [sys.executable, *arguments])
+
+
 def main() -> None:
+    # What follows is the program's, so the parser must not look at it.
+    if sys.argv[1:2] == ["run"] and sys.argv[2:] not in ([], ["-h"], ["--help"]):
+        run(*sys.argv[2:])
     parser = argparse.ArgumentParser(prog="wootz")
     commands = parser.add_subparsers(required=True, dest="command")
     for command in (info, demo):
         commands.add_parser(command.__name__, help=command.__doc__).set_defaults(run=command)
+    launcher = commands.add_parser("run", help=run.__doc__, description=run.__doc__)
+    launcher.add_argument("program", metavar="script.py | -m module")
+    launcher.add_argument("arguments", nargs="*", default=[])
     try:
         parser.parse_args().run()
     except ValueError as error:

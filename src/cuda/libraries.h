@@ -6,7 +6,7 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
-#include "cuda/library.h"
+#include "core/library.h"
 
 namespace wootz::cuda {
 

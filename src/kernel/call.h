@@ -20,6 +20,7 @@ struct Convolution;
 struct Attention;
 struct Quantize;
 struct Hadamard;
+struct Factor;
 }  // namespace family
 
 /// Which kernel family a call belongs to, and its parameters: see `kernel/families.h`.

@@ -5,6 +5,7 @@
 #include "kernel/families/attention.h"
 #include "kernel/families/convolution.h"
 #include "kernel/families/fourier.h"
+#include "kernel/families/linalg.h"
 #include "kernel/families/quantize.h"
 #include "kernel/families/scan.h"
 #include "kernel/families/scatter.h"
@@ -20,7 +21,8 @@ namespace wootz {
 /// A back end implements one function for each: `cpu::make_kernel` and `cuda::make_recipe`.
 struct Family {
   std::variant<family::Scan, family::Sort, family::Search, family::Scatter, family::Nonzero, family::Fourier,
-               family::Convolution, family::Attention, family::Quantize, family::Hadamard>
+               family::Convolution, family::Attention, family::Quantize, family::Hadamard, family::Factor,
+               family::Reinterpret>
       parameters;
 };
 

@@ -1,7 +1,9 @@
+#include <atomic>
 #include <ostream>
 
 #include "core/util.h"
 #include "ops/common.h"
+#include "wootz/algebra.h"
 #include "wootz/eval.h"
 #include "wootz/sharing.h"
 
@@ -12,10 +14,20 @@ namespace {
 constexpr int64_t kEdge = 3;
 constexpr std::string_view kPrefix = "array(";
 
+std::atomic<int> precision = -1;
+
+std::string spell_real(double x) {
+  const int digits = precision;
+  return digits < 0 ? fmt::format("{:g}", x) : fmt::format("{:.{}f}", x, digits);
+}
+
 std::string spell(const Scalar& value) {
   return std::visit(Overloaded{[](bool x) -> std::string { return x ? "True" : "False"; },
-                               [](double x) { return fmt::format("{:g}", x); },
-                               [](complex64_t z) { return fmt::format("{:g}{:+g}j", z.real(), z.imag()); },
+                               [](double x) { return spell_real(x); },
+                               [](complex64_t z) {
+                                 return spell_real(z.real()) + (std::signbit(z.imag()) ? "" : "+") +
+                                        spell_real(z.imag()) + "j";
+                               },
                                [](auto n) { return fmt::to_string(n); }},
                     value.value());
 }
@@ -57,6 +69,9 @@ std::string to_string(const array& a) {
   spell_axis(a, 0, next, text);
   return fmt::format("{}, dtype={})", text, a.dtype());
 }
+
+void set_print_precision(int digits) { precision = digits; }
+int print_precision() { return precision; }
 
 std::ostream& operator<<(std::ostream& out, const array& a) { return out << to_string(a); }
 

@@ -37,6 +37,8 @@ template <> constexpr const Rules* kRulesOf<family::Convolution>    = &kConvolut
 template <> constexpr const Rules* kRulesOf<family::Attention>      = &kAttentionRules;
 template <> constexpr const Rules* kRulesOf<family::Quantize>       = &kQuantizeRules;
 template <> constexpr const Rules* kRulesOf<family::Hadamard>       = &kHadamardRules;
+template <> constexpr const Rules* kRulesOf<family::Factor>         = &kFactorRules;
+template <> constexpr const Rules* kRulesOf<family::Reinterpret>    = &kReinterpretRules;
 // clang-format on
 
 /// The rules of each alternative of a variant, in order.

@@ -55,11 +55,19 @@ def checkpoint(module: Module, fn: Callable[..., Any] | None = None) -> Callable
 
 def average_gradients(
     gradients: Any,
-    group: None = None,
+    group: mx.distributed.Group | None = None,
     all_reduce_size: int = 32 << 20,
     communication_stream: mx.Stream | None = None,
 ) -> Any:
     """The mean over all processes. Wootz runs in one, so these are the gradients themselves."""
-    if group is not None:
-        raise ValueError(f"average_gradients: there are no groups of processes, got {group!r}")
     return gradients
+
+
+def clip_grad_norm_sharded(
+    gradients: Any, max_norm: float, group: mx.distributed.Group | None = None
+) -> tuple[Any, mx.array]:
+    """`optimizers.clip_grad_norm` for gradients that are divided among a group of one process."""
+    # The optimizers import this package.
+    from wootz.optimizers import clip_grad_norm
+
+    return clip_grad_norm(gradients, max_norm)

@@ -58,6 +58,14 @@ from wootz.nn.layers.base import Module
 from wootz.nn.layers.containers import Sequential
 from wootz.nn.layers.convolution import Conv1d, Conv2d, Conv3d
 from wootz.nn.layers.convolution_transpose import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from wootz.nn.layers.distributed import (
+    AllToShardedLinear,
+    FullyShardedModule,
+    QuantizedAllToShardedLinear,
+    QuantizedShardedToAllLinear,
+    ShardedToAllLinear,
+    fully_shard,
+)
 from wootz.nn.layers.dropout import Dropout, Dropout2d, Dropout3d
 from wootz.nn.layers.embedding import Embedding
 from wootz.nn.layers.linear import Bilinear, Identity, Linear
@@ -87,6 +95,7 @@ __all__ = [
     "RNN",
     "SELU",
     "ALiBi",
+    "AllToShardedLinear",
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
@@ -103,6 +112,7 @@ __all__ = [
     "Dropout2d",
     "Dropout3d",
     "Embedding",
+    "FullyShardedModule",
     "GroupNorm",
     "HardShrink",
     "HardTanh",
@@ -122,14 +132,17 @@ __all__ = [
     "MultiHeadAttention",
     "PReLU",
     "QQLinear",
+    "QuantizedAllToShardedLinear",
     "QuantizedEmbedding",
     "QuantizedLinear",
+    "QuantizedShardedToAllLinear",
     "RMSNorm",
     "ReLU",
     "ReLU2",
     "ReLU6",
     "RoPE",
     "Sequential",
+    "ShardedToAllLinear",
     "SiLU",
     "Sigmoid",
     "SinusoidalPositionalEncoding",
@@ -148,6 +161,7 @@ __all__ = [
     "Upsample",
     "celu",
     "elu",
+    "fully_shard",
     "gelu",
     "gelu_approx",
     "gelu_fast_approx",

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+import wootz.core as mx
+from support import DTYPES, assert_close, assert_equal, get, kinds, put, sample, wide
+
+EQUATIONS = {
+    "ij,jk": [(3, 4), (4, 5)],
+    "bhqd,bhkd->bhqk": [(2, 3, 4, 5), (2, 1, 6, 5)],
+    "...ij,...jk->k...i": [(2, 1, 3, 4), (5, 4, 2)],
+    "ii": [(3, 3)],
+    "iji->ji": [(3, 2, 3)],
+    "ij,ij->i": [(3, 4), (1, 4)],
+    "i,j->ji": [(3,), (4,)],
+    "ij,jk->": [(3, 1), (4, 5)],
+    "aB,Bc,cd,da": [(2, 9), (9, 3), (3, 8), (8, 2)],
+    "ij,ik,il->jkl": [(5, 2), (5, 3), (5, 4)],
+    " , i -> i": [(), (3,)],
+    "ij,kj": [(3, 0), (2, 0)],
+    "B...a": [(2, 3, 4)],
+}
+
+
+@pytest.mark.parametrize("dtype", ["int32", "bfloat16", "float32", "complex64"])
+@pytest.mark.parametrize("equation", EQUATIONS)
+def test_einsum(equation, dtype):
+    rng = np.random.default_rng(0)
+    values = [sample(rng, shape, dtype) for shape in EQUATIONS[equation]]
+    got = mx.einsum(equation, *(put(each, dtype) for each in values))
+    assert got.dtype.name == dtype
+    if dtype == "int32":
+        assert_equal(got, np.einsum(equation, *values))
+    else:
+        scale = np.einsum(equation, *(np.abs(wide(each)) for each in values))
+        assert_close(got, np.einsum(equation, *map(wide, values)), scale=scale)
+
+
+def test_einsum_takes_the_cheap_order_and_copies_nothing():
+    a, b, c = put(np.ones((50, 3))), put(np.ones((3, 40))), put(np.ones((40, 2)))
+    assert mx.einsum_path("ij,jk,kl->il", a, b, c)[0] == [(1, 2), (0, 1)]
+    assert kinds(mx.einsum("ij,jk,kl->il", a, b, c)) == ["matmul", "matmul"]
+
+
+CALLS = [
+    lambda xp, x: xp.tensordot(x, x.T, 1),
+    lambda xp, x: xp.tensordot(x, x, ([0, -1], [0, 2])),
+    lambda xp, x: xp.tensordot(x[0], x[1], 0),
+    lambda xp, x: xp.inner(x, x[0]),
+    lambda xp, x: xp.outer(x[0], x[1, 0]),
+    lambda xp, x: xp.vecdot(x, x[0], axis=-2),
+    lambda xp, x: xp.kron(x, x[0]),
+    lambda xp, x: xp.diagonal(x, -1, 2, 0),
+    lambda xp, x: xp.diagonal(x, 9),
+    lambda xp, x: xp.diag(x[0], 1),
+    lambda xp, x: xp.diag(x[0, 0], -2),
+    lambda xp, x: xp.trace(x, 1, 1, 2),
+    lambda xp, x: xp.matrix_transpose(x),
+    lambda xp, x: xp.roll(x, -7),
+    lambda xp, x: xp.roll(x, (1, 9), (0, -1)),
+    lambda xp, x: xp.roll(x, 4, (1, 2)),
+    lambda xp, x: xp.diff(x, 2, 1),
+    lambda xp, x: xp.count_nonzero(x > 0, 1),
+    lambda xp, x: xp.unstack(x, axis=1)[2],
+    lambda xp, x: xp.stack(xp.meshgrid(x[0, 0], x[0, :, 0], x[:, 0, 0])),
+    lambda xp, x: xp.meshgrid(x[0, 0], x[0, 1], sparse=True, indexing="ij")[0],
+    lambda xp, x: xp.atleast_3d(x[0, 0], x[0])[0],
+    lambda xp, x: xp.atleast_2d(x[0, 0, 0]),
+]
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_as_in_numpy(call):
+    values = np.random.default_rng(1).integers(-9, 9, (3, 4, 5)).astype(np.float32)
+    assert_equal(call(mx, put(values)), call(np, values))
+
+
+@pytest.mark.parametrize("name", ["bartlett", "blackman", "hamming", "hanning"])
+def test_windows(name):
+    for length in (0, 1, 2, 9, 400):
+        assert_close(getattr(mx, name)(length), getattr(np, name)(length), 1, 1)
+
+
+@pytest.mark.parametrize("dtype", [each for each in DTYPES if each not in ("bool_", "bfloat16")])
+def test_view(dtype):
+    values = np.random.default_rng(2).integers(0, 2**16, (8, 3), np.uint16)
+    x = put(values, "uint16").T
+    viewed = x.view(getattr(mx, dtype))
+    assert get(viewed).tobytes() == values.T.tobytes()
+    assert_equal(viewed.view(mx.uint16), values.T)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: mx.einsum("ij,jk", x, x), "lengths 3 and 2 for 'j'"),
+        (lambda x: mx.einsum("ii", x), "lengths 2 and 3 for 'i'"),
+        (lambda x: mx.einsum("ijk", x), 'the term "ijk" for an operand of shape'),
+        (lambda x: mx.einsum("ij,j", x), "more terms than its 1 operands"),
+        (lambda x: mx.einsum("ij->k", x), "'k' in its output but in no input"),
+        (lambda x: mx.einsum("ij->ii", x), "'i' twice"),
+        (lambda x: mx.einsum("i1", x), "'1' where a letter belongs"),
+        (lambda x: mx.tensordot(x, x, 1), "must have the same lengths"),
+        (lambda x: x.view(mx.int64), "12 bytes, which do not make int64"),
+        (lambda x: mx.diag(x[None]), "a vector or a matrix"),
+    ],
+)
+def test_errors(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(mx.ones((2, 3)))

@@ -124,7 +124,6 @@ Lowered lower_product(const Snapshot& graph, const Call& call, const Group*& rea
   if (reader != nullptr) epilogue = as_epilogue(*reader, call.slot, node.shape, launch);
   if (epilogue) {
     out.level = reader->level;
-    out.sequence = reader->sequence;
   } else {
     reader = nullptr;
   }

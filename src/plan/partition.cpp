@@ -298,6 +298,24 @@ class Partitioner {
 
   bool expands(int index) const { return graph_.node(index).bytes() > facts_[index].source_bytes; }
 
+  bool widens(int index) const {
+    const Node& node = graph_.node(index);
+    return node.as<Elementwise>()->op == Op::Cast &&
+           graph_.node(graph_.inputs(index)[0]).bytes() < node.bytes();
+  }
+
+  /// Whether it rounds a product's wide sums, plus a bias, that nothing else reads.
+  bool rounds_product(int index) const {
+    const auto only_input = [&](int reader, Op op) {
+      const auto* elementwise = graph_.node(reader).as<Elementwise>();
+      const int input = elementwise != nullptr && elementwise->op == op ? graph_.inputs(reader)[0] : -1;
+      return input >= 0 && !graph_[input].leaf && !graph_[input].held && graph_[input].uses == 1 ? input : -1;
+    };
+    const int sum = only_input(index, Op::Cast), product = sum < 0 ? -1 : only_input(sum, Op::Add);
+    return product >= 0 && graph_.node(product).as<Matmul>() != nullptr &&
+           graph_.node(index).bytes() < graph_.node(product).bytes();
+  }
+
   /// Whether computing just a view's elements beats computing all that it is a view of.
   bool cheaper_than_its_base(int index) const {
     const int base = facts_[index].base;
@@ -423,6 +441,8 @@ class Partitioner {
     }
     const auto size = static_cast<double>(node.size);
     if (evaluations <= size) return true;
+    // If anything is to be stored for several kernels, it is the value before it was widened.
+    if (kernels > 1 && widens(index)) return true;
     // Several kernels would each read its inputs, which beats reading it only if they are smaller.
     if (kernels > 1 && !expands(index)) return false;
     if (requests.size() == 1 && facts.work <= kFreeWork) return true;
@@ -439,7 +459,9 @@ class Partitioner {
   void place_map(int index, const Requests& requests) {
     const bool is_elementwise = graph_.node(index).as<Elementwise>() != nullptr;
     if (fusion_ && is_elementwise && !requests.empty()) expect_rows(index, requests[0]);
-    const auto computable = [&](Request each) { return can_compute(index, each); };
+    // A row kernel cannot be an epilogue, and would have the product store its sums at twice the size.
+    const bool as_epilogue = !requests.empty() && group(requests[0]).has_rows() && rounds_product(index);
+    const auto computable = [&](Request each) { return !as_epilogue && can_compute(index, each); };
     const bool stored = needs_[index].slot >= 0;
     if (!stored && requests.empty()) return;
     // Constants and counters cost nothing to make again, so their readers never wait for a store.
@@ -451,7 +473,7 @@ class Partitioner {
     }
     const bool from_first = first_can_store(index, requests) && computable(requests[0]);
     const Request at = store(index, requests, from_first);
-    computable(at);
+    can_compute(index, at);
     compute(index, at);
   }
 
@@ -489,6 +511,7 @@ class Partitioner {
       host.along_row = axes;
     }
 
+    host.sequence = std::min(host.sequence, node.sequence);
     Layout in_row{Strides(host.space.size(), 0)};
     int64_t step = 1;
     for (size_t axis = host.space.size(); axis-- > 0;) {

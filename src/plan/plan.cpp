@@ -19,12 +19,12 @@ std::span<const int> outputs_of(const Launch& launch) {
 
 /// Follows the order in which the program made its arrays as far as dependencies allow, so that
 /// no more is alive at once than if it had run eagerly.
-std::vector<Launch> in_program_order(std::vector<Lowered> all, size_t slot_count) {
+std::vector<Launch> in_program_order(std::vector<Lowered> all, const std::vector<Slot>& slots) {
   // A slot's writers run one after the other, highest level first; its readers follow the last.
   std::vector<int> by_level(all.size());
   for (size_t i = 0; i < all.size(); ++i) by_level[i] = static_cast<int>(i);
   std::ranges::stable_sort(by_level, {}, [&](int i) { return -all[i].level; });
-  std::vector<int> last_writer(slot_count, -1);
+  std::vector<int> last_writer(slots.size(), -1);
   std::vector<SmallVector<int>> followers(all.size());
   std::vector<int> waiting_for(all.size(), 0);
   for (const int i : by_level) {
@@ -34,6 +34,15 @@ std::vector<Launch> in_program_order(std::vector<Lowered> all, size_t slot_count
       ++waiting_for[i];
     }
     for (const int slot : outputs_of(all[i].launch)) last_writer[slot] = i;
+  }
+
+  // A product or a reduction keeps its own turn when later work fuses with it, so that its large
+  // inputs do not wait for an optimizer. The scalars that the later work needs move up with it.
+  constexpr int64_t kScalarBytes = 64;
+  for (size_t at = by_level.size(); at-- > 0;) {
+    if (slots[all[by_level[at]].launch.slots.back()].bytes > kScalarBytes) continue;
+    uint64_t& sequence = all[by_level[at]].sequence;
+    for (const int follower : followers[by_level[at]]) sequence = std::min(sequence, all[follower].sequence);
   }
 
   using Ready = std::pair<uint64_t, int>;
@@ -127,7 +136,7 @@ Plan make_plan(const Snapshot& graph, bool fusion) {
   std::vector<Lowered> lowered = lower(graph, parts);
   if (fusion) chain_stencils(lowered, parts);
   Plan plan{.slot_count = static_cast<int>(parts.slots.size()),
-            .launches = in_program_order(std::move(lowered), parts.slots.size()),
+            .launches = in_program_order(std::move(lowered), parts.slots),
             .views = std::move(parts.views)};
   std::vector<Lifetime> lifetimes = lifetimes_of(plan.launches, parts);
   for (const Commit& view : plan.views) lifetimes[view.slot].last_use = -1;

@@ -21,7 +21,7 @@ class RowWriter {
         geometry_(choose_rows(kernel_, clusters)),
         passes_(kernel_),
         work_(passes_.work(kernel_, geometry_.one_round)),
-        length_(element_count(kernel_.inner_shape())),
+        length_(folded_length()),
         out_(needs_wide_index(kernel_.shape, kernel_.strides)),
         runs_{kernel_, out_, geometry_.vector, length_ % geometry_.vector != 0},
         workspace_bytes_(workspace_bytes),
@@ -42,8 +42,9 @@ class RowWriter {
     row_values(passes_.count);
     for (size_t i = 0; i < kernel_.stores.size(); ++i) {
       const Store& store = kernel_.stores[i];
-      if (passes_.store_pass[i] < 0)
-        out_.line("if (live && lane == 0) out{}[row{}] = {};", i, store.access.strides, name(store.value));
+      if (passes_.store_pass[i] >= 0) continue;
+      for_each_row(fmt::format("if (live && lane == 0) out{}[{}] = {};", i, row_offset(store.access),
+                               name(store.value)));
     }
     out_.line("}}");
 
@@ -61,6 +62,24 @@ class RowWriter {
   }
 
  private:
+  int64_t folded_length() {
+    if (geometry_.abreast) fold_abreast(kernel_, geometry_.vector);
+    return element_count(kernel_.inner_shape());
+  }
+
+  // Where a thread has several rows abreast, `j` counts them.
+  void for_each_row(const std::string& statement) {
+    if (geometry_.abreast) out_.unrolled("j", geometry_.vector);
+    out_.line("{}", statement);
+    if (geometry_.abreast) out_.line("}}");
+  }
+  std::string row_offset(const Access& access) {
+    if (!geometry_.abreast) return fmt::format("row{}", access.strides);
+    return fmt::format("row{} + j * {}", access.strides,
+                       out_.index(fmt::format("step{}", access.strides), kernel_.strides_of(access).back()));
+  }
+  std::string_view of_row() const { return geometry_.abreast ? ".of[j]" : ""; }
+
   /// The values that outlive the loop which makes them. The others are locals, which compile faster.
   std::vector<bool> values_in_arrays() const {
     std::vector<bool> needed(kernel_.code.size(), false);
@@ -102,7 +121,8 @@ class RowWriter {
       return fmt::format("v{}{}.of[{}]", leader, in_array_[value] ? "[k]" : "",
                          kernel_.code[value].access.offset - kernel_.code[leader].access.offset);
     }
-    return in_array_[value] ? Runs::element(value) : fmt::format("v{}", value);
+    return in_array_[value] ? Runs::element(value)
+                            : fmt::format("v{}{}", value, passes_.per_row[value] ? of_row() : "");
   }
   ValueName namer() const {
     return [this](int value) { return name(value); };
@@ -148,17 +168,24 @@ class RowWriter {
       const Instruction& each = kernel_.code[i];
       if (!passes_.per_row[i] || passes_.known[i] != pass || leader_[i] >= 0) continue;
       const std::string value = each.kind == Kind::Apply    ? applied(kernel_, static_cast<int>(i), namer())
-                                : each.kind == Kind::Reduce ? fmt::format("total{}.result()", i)
+                                : each.kind == Kind::Reduce ? fmt::format("total{}{}.result()", i, of_row())
                                 : each.kind == Kind::Scalar
                                     ? fmt::format("in{}", i)
-                                    : fmt::format("in{}[row{}]", i, each.access.strides);
-      out_.line("const {} v{} = {};", type_name(each.dtype), i, value);
+                                    : fmt::format("in{}[{}]", i, row_offset(each.access));
+      if (geometry_.abreast) {
+        out_.line("Pack<{}, {}> v{};", type_name(each.dtype), geometry_.vector, i);
+        for_each_row(fmt::format("v{}.of[j] = {};", i, value));
+      } else {
+        out_.line("const {} v{} = {};", type_name(each.dtype), i, value);
+      }
     }
   }
 
   std::string reducer_type(size_t value) const {
     const Instruction& each = kernel_.code[value];
-    return fmt::format("reducer::{}<{}>", name_of(each.reducer), type_name(kernel_.code[each.args[0]].dtype));
+    const std::string one =
+        fmt::format("reducer::{}<{}>", name_of(each.reducer), type_name(kernel_.code[each.args[0]].dtype));
+    return geometry_.abreast ? fmt::format("reducer::Several<{}, {}>", one, geometry_.vector) : one;
   }
 
   /// Opens the loop over a thread's runs in one round.
@@ -217,8 +244,9 @@ class RowWriter {
     }
     for (int i = 0; i < size; ++i) {
       if (!reduces_in(i, pass)) continue;
-      out_.line("{}{}{}.take({}, position + j);", runs_.ragged || masked ? "if (j < left) " : "",
-                kernel_.code[i].reducer == Reducer::Sum ? "part" : "total", i, name(kernel_.code[i].args[0]));
+      out_.line("{}{}{}{}.take({}, position + j);", runs_.ragged || masked ? "if (j < left) " : "",
+                kernel_.code[i].reducer == Reducer::Sum ? "part" : "total", i, of_row(),
+                name(kernel_.code[i].args[0]));
     }
     out_.line("}}");
     for (size_t i = 0; i < kernel_.stores.size(); ++i) {
@@ -255,7 +283,8 @@ class RowWriter {
     for (const size_t i : totals) {
       out_.fields.pointer(fmt::format("parts{}", i), reducer_type(i), Fields::Late::Workspace, 0,
                           workspace_bytes_);
-      workspace_bytes_ += geometry_.blocks() * geometry_.rows * kTotalBytes;
+      workspace_bytes_ +=
+          geometry_.blocks() * geometry_.rows * (geometry_.abreast ? geometry_.vector : 1) * kTotalBytes;
       out_.line("{0}.leave(total{1}, parts{1} + tile * splits * {2}, split);", team, i, geometry_.rows);
     }
     out_.line("if (!is_last_block({} + tile, splits)) return;",

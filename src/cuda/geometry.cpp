@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <utility>
 
 #include "core/buffer.h"
 #include "core/util.h"
@@ -63,11 +64,37 @@ RowGeometry for_map(const FusedKernel& kernel, int64_t rows, int64_t length) {
   return geometry;
 }
 
-RowGeometry across_rows(const FusedKernel& kernel, int64_t rows, int64_t length) {
+/// How many neighbouring rows a thread can load and store at once.
+int rows_abreast(FusedKernel kernel) {
+  if (std::ranges::any_of(kernel.code, [](const Instruction& each) {
+        return each.kind == Kind::Reduce && finds_position(each.reducer);
+      }))
+    return 1;
+  for (size_t i = 0; i < kernel.strides.size(); ++i) {
+    // What belongs to a whole row is moved one element at a time.
+    if (!kernel.varies_in_row({.strides = static_cast<int>(i)})) std::ranges::fill(kernel.strides[i], 0);
+  }
+  kernel.move_axis(--kernel.outer_rank, kernel.shape.size() - 1);
+  return vector_width(kernel, 8);
+}
+
+RowGeometry across_rows(const FusedKernel& kernel, int64_t rows, int64_t length, bool one_pass) {
   constexpr int64_t kShortRow = 16, kManyRows = 1 << 16, kLongRow = 1024;
   RowGeometry geometry{.packs = power_of_two(length, elements_per_thread(kernel, 16)), .across = true};
   const bool thread_per_row = length <= kShortRow || (rows >= kManyRows && length <= kLongRow);
   geometry.rows = thread_per_row ? kBlock : power_of_two(rows, 64);
+  // Rows abreast pay where few lanes would be slow to collect many splits, and where loads of two bytes
+  // keep too few in flight. In a small kernel they leave too few threads for what follows the sums.
+  constexpr int kMostSlots = 16;
+  constexpr int64_t kFewRows = 256, kVeryLongRow = 1 << 14, kLarge = 1 << 24;
+  const int width = one_pass && !thread_per_row && kernel.outer_rank > 0 ? rows_abreast(kernel) : 1;
+  if ((width >= 4 && rows <= kFewRows && length >= kVeryLongRow) ||
+      (width == 8 && length >= kLongRow && rows * length >= kLarge)) {
+    geometry.abreast = true;
+    geometry.vector = width;
+    geometry.packs = std::max(geometry.packs / 4, 1);
+    geometry.rows = power_of_two(rows / width, kMostSlots);
+  }
   geometry.lanes = kBlock / geometry.rows;
   return geometry;
 }
@@ -183,23 +210,32 @@ RowGeometry choose_rows(FusedKernel& kernel, bool clusters) {
     if (adjacent < kernel.outer_rank) kernel.move_axis(adjacent, kernel.outer_rank - 1);
   }
   RowGeometry geometry = map      ? for_map(kernel, rows, length)
-                         : across ? across_rows(kernel, rows, length)
+                         : across ? across_rows(kernel, rows, length, one_pass)
                                   : along_rows(kernel, length, one_pass);
   if (clusters && !one_pass && !across) spread_over_cluster(geometry, length);
-  geometry.row_tiles = ceil_div(rows, geometry.rows);
+  const int abreast = geometry.abreast ? geometry.vector : 1;
+  geometry.row_tiles = ceil_div(rows / abreast, geometry.rows);
 
-  const int64_t rounds = ceil_div(length, geometry.round());
+  const int64_t rounds = ceil_div(length * abreast, geometry.round());
   int64_t rounds_per_split = map || geometry.clustered ? 1 : rounds;
   if (!map && one_pass && geometry.row_tiles <= kCounters) {
     // A split must be worth its share of the joining, and short enough for a float32 sum.
     constexpr int64_t kFewestRounds = 4, kMostRounds = 512;
-    const int64_t to_fill = ceil_div(rounds, ceil_div(kEnoughBlocks, geometry.row_tiles));
+    const int64_t to_fill =
+        ceil_div(rounds, ceil_div(geometry.abreast ? kEnoughBlocks / 4 : kEnoughBlocks, geometry.row_tiles));
     rounds_per_split = std::min(std::clamp(to_fill, kFewestRounds, kMostRounds), rounds);
   }
   geometry.splits = ceil_div(rounds, rounds_per_split);
   geometry.split_length = rounds_per_split * geometry.round();
   geometry.one_round = rounds_per_split == 1;
   return geometry;
+}
+
+void fold_abreast(FusedKernel& kernel, int vector) {
+  const size_t axis = kernel.outer_rank - 1;
+  kernel.shape[axis] /= vector;
+  kernel.shape.push_back(vector);
+  for (Strides& each : kernel.strides) each.push_back(std::exchange(each[axis], each[axis] * vector));
 }
 
 bool arrange_transpose(FusedKernel& kernel) {

@@ -33,6 +33,8 @@ struct RowGeometry {
   int lanes = 1, rows = 1, vector = 1, packs = 1;
   /// Neighbouring threads take neighbouring rows, not neighbouring elements of one row.
   bool across = false;
+  /// Then, if this is set, a run has one element of each of `vector` rows, which count as one row.
+  bool abreast = false;
   /// One round covers all that a block has of a row, so values stay in registers between passes.
   bool one_round = false;
   /// Blocks that share a row, and how much of it each one has.
@@ -49,6 +51,8 @@ struct RowGeometry {
 /// Makes a map's last axis its row, and puts last among the outer axes the one that neighbouring
 /// threads should follow. Of the device, the result depends only on whether it has `clusters`.
 RowGeometry choose_rows(FusedKernel& kernel, bool clusters = false);
+/// For rows that run abreast: makes those of one thread the last axis along the row.
+void fold_abreast(FusedKernel& kernel, int vector);
 /// The power of two from `at_least` up, but at most `most`.
 int power_of_two(int64_t at_least, int most);
 

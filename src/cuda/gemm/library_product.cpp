@@ -42,6 +42,7 @@ class Product final : public Executable {
     check(api.cublasLtMatmulDescInit_internal(&operation_, sizeof operation_, compute,
                                               data_type(widened(p.a.dtype))),
           "describe a product");
+    if (product.bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     cublasLtMatmulPreferenceOpaque_t preference{};
     check(api.cublasLtMatmulPreferenceInit_internal(&preference, sizeof preference), "describe a product");
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -76,6 +77,8 @@ class Product final : public Executable {
     const void* alpha = p.a.dtype == float64 ? static_cast<const void*>(&wide_one) : &one;
     const auto out_item = static_cast<int64_t>(size_of(p.product_dtype));
     char* out = buffer_of(arguments, product_.out.buffer) + product_.out.offset * out_item;
+    if (const std::optional<Access>& bias = product_.bias)
+      set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, buffer_of(arguments, bias->buffer) + bias->offset * out_item);
     for (int64_t i = 0; i < element_count(looped_); ++i, out += batch_ * p.m * p.n * out_item) {
       const auto start = [&](const Operand& matrix) {
         return buffer_of(arguments, matrix.buffer) +
@@ -92,6 +95,13 @@ class Product final : public Executable {
   }
 
  private:
+  template <class Value>
+  void set(cublasLtMatmulDescAttributes_t attribute, Value value) const {
+    check(cublas().cublasLtMatmulDescSetAttribute(&operation_, attribute, static_cast<const void*>(&value),
+                                                  sizeof(Value)),
+          "describe a product");
+  }
+
   static uint32_t alignment(int64_t elements, Dtype dtype) {
     const int64_t bytes = elements * static_cast<int64_t>(size_of(dtype)) | kBufferAlignment;
     return static_cast<uint32_t>(bytes & -bytes);
@@ -118,9 +128,7 @@ class Product final : public Executable {
     const MatmulKernel& p = problem_;
     const bool row_major = p.column_stride(matrix) == 1;
     const int64_t leading = row_major ? p.row_stride(matrix) : p.column_stride(matrix);
-    const cublasOperation_t transpose = row_major ? CUBLAS_OP_N : CUBLAS_OP_T;
-    check(cublas().cublasLtMatmulDescSetAttribute(&operation_, which, &transpose, sizeof transpose),
-          "describe a product");
+    set(which, row_major ? CUBLAS_OP_N : CUBLAS_OP_T);
     describe(layout, matrix.dtype, row_major ? columns : rows, row_major ? rows : columns, leading,
              p.batch.empty() ? 0 : matrix.layout.strides[p.batch.size() - 1]);
     int64_t all_bits = matrix.layout.offset | leading;

@@ -7,6 +7,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/util.h"
+#include "cuda/gemm/bias.h"
 #include "cuda/gemm/library_product.h"
 #include "cuda/gemm/problem.h"
 #include "cuda/gemm/quantized_gemv.h"
@@ -80,6 +81,17 @@ class Chooser {
            ceil_div(swaps() ? kernel_.m : kernel_.n, tile_columns);
   }
 
+  /// The tensor cores wait while our epilogue runs. That pays only if it is short, and if the library
+  /// could not do its first steps.
+  bool has_light_epilogue() const {
+    constexpr int kMostWork = 16;
+    int work = 0;
+    for (const Instruction& each : kernel_.epilogue.code)
+      work += each.kind == Kind::Apply ? info(each.op).cost : 0;
+    MatmulKernel without_bias = kernel_;
+    return !kernel_.stores_product() && work <= kMostWork && !take_bias(without_bias);
+  }
+
   bool ours_is_faster() const {
     // The library is called once for each index of every batch axis but the last.
     constexpr int64_t kMostCalls = 4;
@@ -90,7 +102,7 @@ class Chooser {
     // With a long k a separate epilogue costs little, and a result of few tiles is bound by memory.
     constexpr int64_t kLongDepth = 4096, kVeryLongDepth = 1 << 16;
     const int64_t count = tiles(kHopperColumns);
-    return (!kernel_.stores_product() && count >= kProcessors && kernel_.k <= kLongDepth &&
+    return (has_light_epilogue() && count >= kProcessors && kernel_.k <= kLongDepth &&
             std::min(kernel_.m, kernel_.n) >= kHopperColumns) ||
            (count <= 4 && kernel_.k >= kVeryLongDepth);
   }
@@ -98,12 +110,16 @@ class Chooser {
   void by_library() {
     // What cuBLAS asks for, to have all its algorithms, on Hopper and later.
     constexpr int64_t kScratchBytes = int64_t{32} << 20;
-    const Access out =
-        kernel_.stores_product() ? kernel_.epilogue.stores[0].access : reserve_result(kernel_.product_dtype);
-    const LibraryProduct product{kernel_, out, reserve(kScratchBytes), kScratchBytes};
+    const std::optional<Access> bias = take_bias(kernel_);
+    std::vector<Store>& stores = kernel_.epilogue.stores;
+    const auto direct = std::ranges::find(
+        stores, Kind::Product, [&](const Store& each) { return kernel_.epilogue.code[each.value].kind; });
+    const Access out = direct != stores.end() ? direct->access : reserve_result(kernel_.product_dtype);
+    const LibraryProduct product{kernel_, out, reserve(kScratchBytes), kScratchBytes, bias};
     recipe_.library_steps.push_back(
         {"cuBLASLt", recipe_.launches.size(), [=] { return prepare_product(product); }});
-    if (!kernel_.stores_product()) add(detached_epilogue(kernel_, out, kernel_.product_dtype, 1));
+    if (direct != stores.end()) stores.erase(direct);
+    if (!stores.empty()) add(detached_epilogue(kernel_, out, kernel_.product_dtype, 1));
   }
 
   /// Tensor cores are several times faster on aligned lines, which is worth a copy in a large product.

@@ -64,6 +64,16 @@ using argmin = Position<T, false>;
 template <class T>
 using argmax = Position<T, true>;
 
+/// The reducers of neighbouring rows that one thread has.
+template <class Reducer, int kCount>
+struct Several {
+  __forceinline__ void join(const Several& other) {
+#pragma unroll
+    for (int j = 0; j < kCount; ++j) of[j].join(other.of[j]);
+  }
+  Reducer of[kCount];
+};
+
 }  // namespace reducer
 
 template <bool kFirst, class A, class B>

@@ -80,13 +80,14 @@ __forceinline__ To to(From x) {
 
 /// Bytes that are moved as one.
 template <int kBytes>
-struct Word;
+struct alignas(16) Word {
+  u32 bits[kBytes / 4];
+};
 // clang-format off
 template <> struct Word<1> { u8 bits; };
 template <> struct Word<2> { u16 bits; };
 template <> struct Word<4> { u32 bits; };
 template <> struct Word<8> { u64 bits; };
-template <> struct alignas(16) Word<16> { u32 bits[4]; };
 // clang-format on
 
 /// An array whose elements are their own numbers, from `start` on.

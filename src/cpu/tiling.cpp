@@ -66,6 +66,26 @@ size_t row_axis_of_reduction(const FusedKernel& kernel, int64_t width) {
   return best;
 }
 
+/// Whether a reduction's elements are adjacent from row to row, and not along a row.
+bool sums_columns(const FusedKernel& kernel) {
+  const Instruction* load = kernel.main_load();
+  return load != nullptr && kernel.strides_of(load->access)[kernel.outer_rank - 1] == 1 &&
+         kernel.strides_of(load->access).back() != 1;
+}
+
+/// A tile has only the last of a row's axes. If that is very short, the nearest longer one takes its
+/// place, unless the reduction reports positions.
+void lengthen_tiles(FusedKernel& kernel) {
+  constexpr int64_t kShort = 8;
+  const auto finds = [](const Instruction& each) {
+    return each.kind == Instruction::Kind::Reduce && finds_position(each.reducer);
+  };
+  size_t axis = kernel.shape.size() - 1;
+  while (axis > kernel.outer_rank && kernel.shape[axis] < kShort) --axis;
+  if (kernel.shape[axis] >= kShort && std::ranges::none_of(kernel.code, finds))
+    kernel.move_axis(axis, kernel.shape.size() - 1);
+}
+
 bool streams_unaligned_rows(const FusedKernel& kernel) {
   return std::ranges::any_of(kernel.stores, [&](const Store& store) {
     const Strides& strides = kernel.strides_of(store.access);
@@ -123,13 +143,12 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
   if (kernel.outer_rank == 0) kernel.insert_axis(kernel.outer_rank++);
   const size_t row_axis = kernel.outer_rank - 1;
   kernel.move_axis(map ? row_axis_of_map(kernel) : row_axis_of_reduction(kernel, width), row_axis);
+  const bool columns = sums_columns(kernel);
+  if (!map && columns) lengthen_tiles(kernel);
   const int64_t rows = kernel.shape[row_axis];
   const int64_t length = kernel.shape.back();
 
   Tiling tiling{};
-  const Instruction* load = kernel.main_load();
-  const bool columns = load != nullptr && kernel.strides_of(load->access)[row_axis] == 1 &&
-                       kernel.strides_of(load->access).back() != 1;
   tiling.packed = map ? rows > 1 && length < 2 * width && length % width != 0
                       : one_pass && length < width && rows > length && can_pack(kernel);
   tiling.across =

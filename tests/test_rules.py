@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import wootz.core as mx
-from derivatives import check_rules, check_vmap
+from derivatives import assert_near, check_rules, check_vmap
 from support import assert_close, assert_equal, get, kinds, put, sample
 
 TABLE = (Path(__file__).parent.parent / "include/wootz/elementwise.def").read_text()
@@ -223,6 +223,13 @@ def test_quantized_products(transpose, indices):
         return mx.gather_qmm(x, w, scales, biases, *indices, transpose, 32, 4)
 
     check_rules(product, put(RNG.standard_normal((3, 2, 64))), scales, biases, oracle=oracle)
+
+
+def test_quantizing_the_rows_lets_gradients_straight_through():
+    x, w = (RNG.standard_normal(shape).astype(np.float32) for shape in [(3, 64), (8, 64)])
+    dx, dw = mx.grad(lambda x, w: mx.qqmm(x, w).sum(), (0, 1))(put(x), put(w))
+    assert_near(dx, np.ones((3, 8)) @ w, "float32")
+    assert_near(dw, np.ones((8, 3)) @ x, "float32")
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "runtime/trace.h"
+#include "transforms/tapes.h"
+
 namespace wootz::transforms {
 namespace {
 
@@ -12,10 +15,16 @@ constexpr int kMostCost = 64;
 // Operands this much smaller than the result, such as a bias or a mean, are nearly free to keep.
 constexpr int64_t kSmallerBy = 4;
 
+/// What a step computes from: of a custom one, only the result that it passes on.
+std::span<const int> operands_of(const Tape::Step& step) {
+  return std::span(step.inputs.data(), step.inputs.size())
+      .subspan(step.rules != nullptr ? step.argument_count() : 0);
+}
+
 /// The cost of a step that fuses with its neighbours and reads each element once.
 std::optional<int> cost_of(const Tape& tape, const Tape::Step& step) {
   const Node& node = *step.node.node();
-  if (step.rules != nullptr) return std::nullopt;
+  if (step.rules != nullptr) return step.output_count == 1 ? std::optional(1) : std::nullopt;
   if (const auto* elementwise = node.as<primitive::Elementwise>()) return info(elementwise->op).cost;
   const auto* view = node.as<primitive::View>();
   const bool reshapes = view != nullptr && !view->row_major && step.inputs.size() == 1 &&
@@ -36,10 +45,10 @@ std::vector<Use> uses_of(const Tape& tape) {
   for (size_t i = tape.steps.size(); i-- > 0;) {
     const Tape::Step& step = tape.steps[i];
     const Node& node = *step.node.node();
-    const bool fuses =
-        node.as<primitive::Elementwise>() != nullptr || node.as<primitive::Reduce>() != nullptr;
+    const bool fuses = node.as<primitive::Matmul>() == nullptr && node.as<primitive::Gather>() == nullptr &&
+                       node.as<primitive::Call>() == nullptr;
     const bool stores = node.as<primitive::View>() != nullptr ? uses[step.first_output].stored : !fuses;
-    for (const int input : step.inputs) {
+    for (const int input : operands_of(step)) {
       ++uses[input].count;
       uses[input].stored |= stores;
     }
@@ -69,7 +78,7 @@ Recomputer::Recomputer(const Tape& tape, const std::vector<const Tape::Step*>& p
     if (!cost || result.size() < kLeastSize || uses[step.first_output].stored) continue;
     Origin origin{-1, *cost};
     bool one_root = true;
-    for (const int input : step.inputs) {
+    for (const int input : operands_of(step)) {
       if (tape.values[input].size() * kSmallerBy <= result.size()) continue;
       one_root &= origin.root < 0 || origin.root == origins_[input].root;
       origin = {origins_[input].root, std::max(origin.cost, *cost + origins_[input].cost)};
@@ -93,15 +102,21 @@ array Recomputer::read(int value, bool own) {
 array Recomputer::copy_of(int value, Copies& copies) {
   if (origins_[value].root == value) return tape_.values[value];
   if (const auto found = copies.find(value); found != copies.end()) return found->second;
+  const Tape::Step& step = *producers_[value];
+  const Node& node = *step.node.node();
   std::vector<array> inputs;
   SmallVector<Node*> nodes;
-  const Node& node = *producers_[value]->node.node();
-  for (const int input : producers_[value]->inputs) {
+  for (const int input : operands_of(step)) {
     const bool small = tape_.values[input].size() * kSmallerBy <= node.size;
     nodes.push_back(inputs.emplace_back(small ? tape_.values[input] : copy_of(input, copies)).node());
   }
-  return copies.emplace(value, make_array(node.primitive, node.dtype, node.shape, node.stream, nodes))
-      .first->second;
+  // A copy keeps the rules of its original, for the derivatives of the gradient.
+  const array copy =
+      step.rules == nullptr
+          ? make_array(node.primitive, node.dtype, node.shape, node.stream, nodes)
+          : runtime::Trace::mark(picked(tape_.values, std::span(step.inputs.data(), step.argument_count())),
+                                 inputs, step.rules)[0];
+  return copies.emplace(value, copy).first->second;
 }
 
 }  // namespace wootz::transforms

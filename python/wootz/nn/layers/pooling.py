@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
 from typing import ClassVar
 
 import wootz.core as mx
@@ -60,57 +59,66 @@ def _taps(windows: mx.array, axes: list[int]) -> list[mx.array]:
     return [windows[(..., *place, slice(None))] for place in places]
 
 
+class _Cover:
+    """Which windows hold each element along one axis, when that is read as (cell, phase).
+
+    A cell is one stride long. Window `cell + ahead` meets an element at its tap
+    `phase + padding - ahead * stride`.
+    """
+
+    def __init__(self, length: int, size: int, stride: int, padding: int) -> None:
+        self.length, self.size, self.stride, self.padding = length, size, stride, padding
+        self.cells = -(-length // stride)
+        self.aheads = range(-((size - 1 - padding) // stride), (stride - 1 + padding) // stride + 1)
+        places = (length + 2 * padding - size) // stride + 1
+        # The windows that must be added so that every cell has all of its own.
+        self.margins = max(-self.aheads[0], 0), max(self.cells + self.aheads[-1] - places, 0)
+
+    def windows(self, ahead: int) -> slice:
+        return slice(self.margins[0] + ahead, self.margins[0] + ahead + self.cells)
+
+    def taps(self, ahead: int) -> mx.array:
+        return mx.arange(self.stride) + (self.padding - ahead * self.stride)
+
+
+def _with_margins(a: mx.array, covers: list[_Cover]) -> mx.array:
+    return mx.pad(a, [(0, 0), *(cover.margins for cover in covers), (0, 0)])
+
+
+def _to_winners(cotangent: mx.array, winners: mx.array, covers: list[_Cover]) -> mx.array:
+    """The cotangent of a max pool's input, as one kernel: each element looks at its windows."""
+    cotangent, terms = _with_margins(cotangent, covers), []
+    for aheads in itertools.product(*(cover.aheads for cover in covers)):
+        place: list[slice | None] = [slice(None)]
+        tap, inside = mx.array(0), mx.array(True)
+        for axis, (ahead, cover) in enumerate(zip(aheads, covers, strict=True)):
+            place += [cover.windows(ahead), None]
+            along = mx.reshape(cover.taps(ahead), (-1, *[1] * (2 * (len(covers) - axis) - 1)))
+            tap, inside = tap * cover.size + along, inside & (along >= 0) & (along < cover.size)
+        won = winners[tuple(place)] == mx.where(inside, tap, _MOST_TAPS).astype(mx.uint8)
+        terms.append(mx.where(won, cotangent[tuple(place)], 0))
+    total = functools.reduce(mx.add, terms)
+    total = mx.reshape(total, (len(total), *(c.cells * c.stride for c in covers), total.shape[-1]))
+    return total[(slice(None), *(slice(cover.length) for cover in covers))]
+
+
 class _MaxPool(_Pool):
-    def _spread(self, cotangent: mx.array, winners: mx.array, lengths: Sequence[int]) -> mx.array:
-        """The input's cotangent, as one kernel: each element looks at the windows that hold it.
-
-        An axis is read as (cell, phase), where a cell is one stride long. Window `cell + ahead`
-        meets an element at its tap `phase + padding - ahead * stride`.
-        """
-        axes = list(zip(self._kernel_size, self._stride, self._padding, strict=True))
-        aheads = [
-            range(-((size - 1 - pad) // step), (step - 1 + pad) // step + 1)
-            for size, step, pad in axes
-        ]
-        cells = [-(-n // step) for n, step in zip(lengths, self._stride, strict=True)]
-        margins = [
-            (max(-ahead[0], 0), max(n + ahead[-1] - places, 0))
-            for ahead, n, places in zip(aheads, cells, cotangent.shape[1:-1], strict=True)
-        ]
-        cotangent, winners = (mx.pad(a, [(0, 0), *margins, (0, 0)]) for a in (cotangent, winners))
-
-        terms = []
-        for shifts in itertools.product(*aheads):
-            place: list[slice | None] = [slice(None)]
-            tap, inside = mx.array(0), mx.array(True)
-            for axis, (ahead, (size, step, pad)) in enumerate(zip(shifts, axes, strict=True)):
-                first = margins[axis][0] + ahead
-                place += [slice(first, first + cells[axis]), None]
-                along = mx.arange(step) + (pad - ahead * step)
-                along = mx.reshape(along, (-1, *[1] * (2 * (self._rank - axis) - 1)))
-                tap, inside = tap * size + along, inside & (along >= 0) & (along < size)
-            won = winners[tuple(place)] == mx.where(inside, tap, _MOST_TAPS).astype(mx.uint8)
-            terms.append(mx.where(won, cotangent[tuple(place)], 0))
-        total = functools.reduce(mx.add, terms)
-        whole = [n * step for n, step in zip(cells, self._stride, strict=True)]
-        return mx.reshape(total, (len(total), *whole, total.shape[-1]))[
-            (slice(None), *map(slice, lengths))
-        ]
-
     def __call__(self, x: mx.array) -> mx.array:
         lowest = mx.iinfo(x.dtype).min if mx.issubdtype(x.dtype, mx.integer) else -math.inf
         windows, axes = self._windows(x, lowest)
-        if math.prod(self._kernel_size) > _MOST_TAPS:
+        if math.prod(self._kernel_size) > _MOST_TAPS or x.size == 0:
             return mx.max(windows, axes)
-        taps, lengths = _taps(windows, axes), x.shape[1:-1]
+        taps = _taps(windows, axes)
         largest = functools.reduce(mx.maximum, taps)
-        # Of equal elements, the first gets the whole gradient.
+
+        # Only a gradient computes these. Of equal elements, the first wins.
         winners = mx.full(largest.shape, len(taps) - 1, mx.uint8)
         for number in reversed(range(len(taps) - 1)):
             winners = mx.where(taps[number] == largest, number, winners)
+        covers = list(map(_Cover, x.shape[1:-1], self._kernel_size, self._stride, self._padding))
         pool = mx.custom_function(lambda _x, _winners: largest)
-        pool.vjp(lambda given, cotangent, _: (self._spread(cotangent, given[1], lengths), None))
-        result: mx.array = pool(x, winners)
+        pool.vjp(lambda given, cotangent, _: (_to_winners(cotangent, given[1], covers), None))
+        result: mx.array = pool(x, _with_margins(winners, covers))
         return result
 
 

@@ -6,7 +6,7 @@ from support import assert_close, assert_equal, get, put, sample, wide
 linalg = mx.linalg
 each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
 each_shape = pytest.mark.parametrize(
-    "shape", [(1, 1), (2, 3, 5, 5), (2, 7, 4), (4, 7), (260, 257)], ids=str
+    "shape", [(1, 1), (2, 3, 5, 5), (2, 7, 4), (4, 7), (2, 128, 140), (260, 257)], ids=str
 )
 
 
@@ -41,15 +41,16 @@ def test_factors_multiply_back(shape, dtype):
 
 @each_dtype
 @pytest.mark.parametrize("upper", [False, True])
-def test_square_matrices(dtype, upper):
-    (x, a), (y, b) = matrices((2, 1, 6, 6), dtype), matrices((3, 6, 2), dtype, 1)
+@pytest.mark.parametrize("n", [6, 128])
+def test_square_matrices(dtype, upper, n):
+    (x, a), (y, b) = matrices((2, 1, n, n), dtype), matrices((3, n, 2), dtype, 1)
     triangle = (np.triu if upper else np.tril)(a)
     assert_close(linalg.solve(x, y), np.linalg.solve(a, b), 16)
     assert_close(linalg.solve(x, y[0, :, 0]), np.linalg.solve(a, b[0, :, 0]), 16)
     assert_close(linalg.solve_triangular(x, y, upper=upper), np.linalg.solve(triangle, b), 16)
     assert_close(linalg.inv(x), np.linalg.inv(a), 16)
     assert_close(linalg.tri_inv(x, upper), np.linalg.inv(triangle), 16)
-    assert_close(linalg.det(x[..., ::-1]), np.linalg.det(a[..., ::-1]), 32)
+    assert_close(linalg.det(x[..., ::-1] / 3), np.linalg.det(wide(get(x / 3))[..., ::-1]), 4 * n)
     for got, expected in zip(
         linalg.slogdet(x[..., ::-1]), np.linalg.slogdet(a[..., ::-1]), strict=True
     ):
@@ -91,10 +92,18 @@ def test_empty_and_singular_matrices():
         (linalg.inv, "matrix 1 of 2 is singular"),
         (linalg.cholesky, "not positive definite"),
     ]:
-        with pytest.raises(RuntimeError, match=message):
-            mx.eval(call(mx.stack([mx.eye(2), mx.ones((2, 2))])))
+        for n in (2, 128):
+            with pytest.raises(RuntimeError, match=message):
+                mx.eval(call(mx.stack([mx.eye(n), mx.ones((n, n))])))
     with pytest.raises(RuntimeError, match="has an infinity or a NaN"):
         mx.eval(linalg.svd(mx.full((2, 2), np.nan)))
+
+
+def test_a_compiled_function_may_factor():
+    x, a = matrices((128, 128), "float32")
+    solve = mx.compile(lambda x: linalg.inv(x * 2) + 1)
+    for _ in range(4):
+        assert_close(solve(x), np.linalg.inv(a * 2) + 1, 16)
 
 
 def projectors(vectors):

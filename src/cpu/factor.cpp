@@ -1,7 +1,5 @@
 // Factorizations by OpenBLAS's LAPACK, which is loaded on first use because it starts threads.
 
-#include <numeric>
-
 #include "core/library.h"
 #include "core/util.h"
 #include "cpu/kernels.h"
@@ -105,9 +103,7 @@ class Factor final : public CpuKernel {
   }
 
   void require(bool holds, const Member& at, std::string_view fault) const {
-    if (!holds)
-      fail<std::runtime_error>("{}: matrix {} of {} {}", how_.kind == Kind::Solve ? "solve" : how_.name(),
-                               at.index, call_.inputs[0].shape[0], fault);
+    how_.require(holds, at.index, call_.inputs[0].shape[0], fault);
   }
 
   void factor(const Member& at) const {
@@ -140,8 +136,7 @@ class Factor final : public CpuKernel {
     int* order = at.template output<int>(2);
     int info = 0;
     fortran(routine_, m_, n_, a, m_, swaps, info);
-    std::iota(order, order + m_, 0);
-    for (int i = 0; i < k_; ++i) std::swap(order[i], order[--swaps[i]]);
+    family::Factor::order_rows(std::span(swaps, k_), std::span(order, m_));
   }
 
   void solve(const Member& at, T* b) const {

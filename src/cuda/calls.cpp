@@ -10,11 +10,6 @@ Recipe make_recipe(const family::Reinterpret& /*family*/, const CallKernel& /*ca
   return {};
 }
 
-/// Factorizations are made for the CPU, and come here only when a whole graph is precompiled.
-Recipe make_recipe(const family::Factor& /*family*/, const CallKernel& /*call*/, const Target& /*target*/) {
-  return {};
-}
-
 }  // namespace
 
 Recipe make_recipe(const CallKernel& kernel, const Target& target) {

@@ -17,7 +17,7 @@ namespace wootz::cuda {
   F(cuMemGetInfo) F(cuMemAllocAsync) F(cuMemFreeAsync) F(cuMemHostAlloc) F(cuMemsetD8Async) F(cuMemcpyHtoDAsync) \
   F(cuMemcpyDtoHAsync) F(cuStreamCreate) F(cuStreamSynchronize) F(cuEventCreate) F(cuEventRecord) F(cuEventQuery) \
   F(cuEventSynchronize) F(cuModuleLoadData) F(cuModuleGetFunction) F(cuFuncSetAttribute) F(cuLaunchKernelEx) \
-  F(cuMemcpyDtoDAsync) F(cuStreamBeginCapture) F(cuStreamEndCapture) F(cuGraphInstantiateWithFlags) \
+  F(cuMemcpyDtoDAsync) F(cuMemcpy2DAsync) F(cuStreamBeginCapture) F(cuStreamEndCapture) F(cuGraphInstantiateWithFlags) \
   F(cuGraphLaunch) F(cuGraphDestroy) F(cuGraphExecDestroy) F(cuTensorMapEncodeTiled)
 
 #define WOOTZ_NVRTC_FUNCTIONS(F) \

@@ -52,7 +52,12 @@ std::vector<array> ops::factor(const Factor& how, const std::vector<array>& inpu
     by_columns.reserve(inputs.size());
     for (const array& each : inputs)
       by_columns.push_back(reshape(matrix_transpose(each, s), {count, each.shape(-1), each.shape(-2)}, s));
-    made = call(how.name(), std::make_shared<Family>(Family{how}), by_columns, results, Device(Device::cpu));
+    // The CPU is done with a smaller matrix before cuSOLVER has started.
+    constexpr int64_t kLargeSide = 128;
+    const bool suits_gpu = std::min(inputs[0].shape(-2), inputs[0].shape(-1)) >= kLargeSide &&
+                           how.kind != Kind::Eig && (how.kind != Kind::Svd || m >= n);
+    made = call(how.name(), std::make_shared<Family>(Family{how}), by_columns, results,
+                suits_gpu ? s : Device(Device::cpu));
   }
   for (array& each : made) {
     Shape shape = batch;
@@ -159,11 +164,17 @@ std::pair<array, array> qr(const array& a, Where s) {
 }
 
 std::tuple<array, array, array> svd(const array& a, Where s) {
-  const std::vector<array> made = factor({Kind::Svd, true}, {matrices("svd", a)}, s);
+  if (matrices("svd", a).shape(-2) < a.shape(-1)) {
+    const auto [u, values, v] = svd(adjoint(a, s), s);
+    return {adjoint(v, s), values, adjoint(u, s)};
+  }
+  const std::vector<array> made = factor({Kind::Svd, true}, {a}, s);
   return {made[1], made[0], made[2]};
 }
 
-array svdvals(const array& a, Where s) { return factor({Kind::Svd}, {matrices("svd", a)}, s)[0]; }
+array svdvals(const array& a, Where s) {
+  return factor({Kind::Svd}, {matrices("svd", a).shape(-2) < a.shape(-1) ? matrix_transpose(a, s) : a}, s)[0];
+}
 
 std::pair<array, array> eigh(const array& a, std::string_view triangle, Where s) {
   const std::vector<array> made = hermitian("eigh", a, triangle, true, s);

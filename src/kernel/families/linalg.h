@@ -1,11 +1,16 @@
 #pragma once
 
+#include <numeric>
+#include <span>
+
+#include "core/error.h"
 #include "kernel/call.h"
 
 namespace wootz::family {
 
 /// LAPACK's work on a batch of matrices in float32, float64 or complex64. Every matrix, going in
 /// or coming out, is stored by columns: an m by n one has the shape (batch, n, m). k is min(m, n).
+/// The GPU takes no Eig, and no Svd with m < n.
 struct Factor {
   enum class Kind : uint8_t {
     Lu,        // L and U in one matrix; for each of k steps, the row swapped in; each row's origin
@@ -23,6 +28,19 @@ struct Factor {
   }
   Need need(size_t /*input*/) const { return Need::RowMajor; }
   Shape key() const { return {static_cast<int64_t>(kind), vectors, upper, unit}; }
+
+  /// Throws unless it `holds` for matrix `index` of `count`.
+  void require(bool holds, int64_t index, int64_t count, std::string_view fault) const {
+    if (!holds)
+      fail<std::runtime_error>("{}: matrix {} of {} {}", kind == Kind::Solve ? "solve" : name(), index, count,
+                               fault);
+  }
+
+  /// Makes LAPACK's `swaps` count from 0, and finds the `order` of rows that they lead to.
+  static void order_rows(std::span<int> swaps, std::span<int> order) {
+    std::iota(order.begin(), order.end(), 0);
+    for (size_t i = 0; i < swaps.size(); ++i) std::swap(order[i], order[--swaps[i]]);
+  }
 
   Kind kind;
   bool vectors = false;

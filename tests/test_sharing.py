@@ -126,3 +126,12 @@ def test_gpu_memory_is_shared_with_pytorch():
     assert back.is_cuda and back.data_ptr() == torch.from_dlpack(result).data_ptr()
     back.zero_()
     assert result.sum().item() == 0
+
+
+@pytest.mark.gpu
+def test_data_is_read_back_whole_while_its_upload_is_still_queued():
+    busy = mx.ones((4096, 4096))
+    for value in range(5):
+        mx.async_eval(busy @ busy)
+        values = np.full(1 << 14, value, np.int32)
+        np.testing.assert_array_equal(np.array(mx.array(values)), values)

@@ -64,6 +64,12 @@ char* resident(Buffer& buffer, DeviceType device) {
 }
 
 void keep_only(Buffer& buffer, DeviceType device) {
+  if (buffer.home == Device::cpu && device == Device::gpu && buffer.written == nullptr) {
+    // The upload may still be queued, and reading it back waits for nothing but this.
+    const std::shared_ptr<Marker> uploaded = backend(device).new_marker();
+    uploaded->place();
+    buffer.written = uploaded;
+  }
   buffer.home = device;
   buffer.on(device == Device::cpu ? Device::gpu : Device::cpu) = {};
 }

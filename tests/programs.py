@@ -37,6 +37,7 @@ class Program:
         moves = [self.unary, self.binary, self.binary, self.binary, self.select, self.cast]
         moves += [self.view, self.view, self.reduce, self.centre, self.centre, self.stencil]
         moves += [self.concatenate, self.assign, self.take, self.product]
+        moves += [self.scan, self.sort, self.scatter, self.pad, self.reinterpret]
         for _ in range(self.rng.integers(1, 14)):
             made = self.choose(moves)(self.pick())
             if made is not None and made.theirs.size <= MOST_ELEMENTS:
@@ -225,6 +226,52 @@ class Program:
         axis = int(self.rng.integers(len(x.shape)))
         indices = self.rng.integers(-x.shape[axis], x.shape[axis], self.choose([(), (5,), (2, 3)]))
         return self.made(mx.take(x.ours, mx.array(indices), axis), np.take(x.theirs, indices, axis))
+
+    def scan(self, x):
+        if not x.shape:
+            return None
+        axis, reverse = int(self.rng.integers(len(x.shape))), bool(self.rng.integers(2))
+        ufuncs = {"cummin": np.minimum, "cummax": np.maximum, "cumsum": np.add}
+        name = self.choose(["cummin", "cummax"] + ["cumsum"] * 2 * self.sums_exactly(x))
+        turned = (axis,) * reverse
+        source = x.theirs.astype(np.float64) if x.dtype in FLOATS else x.theirs
+        theirs = np.flip(ufuncs[name].accumulate(np.flip(source, turned), axis), turned)
+        return self.made(getattr(mx, name)(x.ours, axis, reverse=reverse), theirs)
+
+    def sort(self, x):
+        axis = int(self.rng.integers(len(x.shape))) if x.shape else None
+        name = self.choose(["sort", "argsort"])
+        return self.made(
+            getattr(mx, name)(x.ours, axis), getattr(np, name)(x.theirs, axis, stable=True)
+        )
+
+    def scatter(self, x):
+        if not x.shape or not x.theirs.size:
+            return None
+        axis = int(self.rng.integers(len(x.shape)))
+        picks = self.rng.permutation(x.shape[axis])[: self.choose([1, 2, 9])]
+        key, theirs = (*(slice(None),) * axis, picks), x.theirs.copy()
+        update = self.leaf(theirs[key].shape, x.dtype)
+        if self.rng.random() < 0.5:
+            update = self.made(mx.flip(x.ours[key]), np.flip(theirs[key]))
+        if self.rng.random() < 0.5:
+            theirs[key] += update.theirs
+            return self.made(x.ours.at[key].add(update.ours), theirs)
+        ours = mx.array(x.ours)
+        ours[key], theirs[key] = update.ours, update.theirs
+        return self.made(ours, theirs)
+
+    def pad(self, x):
+        if not x.shape or not x.theirs.size:
+            return None
+        widths = self.rng.integers(0, 3, (len(x.shape), 2)).tolist()
+        mode = self.choose(["constant", "edge", "reflect"])
+        return self.made(mx.pad(x.ours, widths, mode), np.pad(x.theirs, widths, mode))
+
+    def reinterpret(self, x):
+        if not x.shape or x.dtype not in INTEGERS:
+            return None
+        return self.made(x.ours.view(mx.uint8), np.ascontiguousarray(x.theirs).view(np.uint8))
 
     def product(self, x):
         if not x.shape or x.shape[-1] > 1000 or not self.sums_exactly(x, terms=8):

@@ -61,8 +61,11 @@ struct Block {
   static HWY_INLINE Floats pair(Words lanes, int step) {
     const auto halves = hn::BitCast(kHalves, step == 0 ? lanes : hn::ShiftRightSame(lanes, step * kBits));
     if constexpr (kAffine) {
-      return hn::BitCast(kFloats, hn::OrAnd(hn::Set(kHalves, std::bit_cast<uint32_t>(kPairOffset) >> 16),
-                                            halves, hn::Set(kHalves, (1 << kBits) - 1)));
+      // Written so, the instruction overwrites the shifted codes, and needs no copy of a constant.
+      constexpr uint16_t kOffsetBits = std::bit_cast<uint32_t>(kPairOffset) >> 16;
+      return hn::BitCast(kFloats,
+                         hn::BitwiseIfThenElse(halves, hn::Set(kHalves, kOffsetBits + (1 << kBits) - 1),
+                                               hn::Set(kHalves, kOffsetBits)));
     } else if constexpr (kCode == Code::E4M3) {
       // The low and the high byte of each magnitude.
       static constexpr auto kTables = [] {

@@ -78,6 +78,11 @@ HWY_INLINE Floats value_of(Words lanes, int bits) {
   }
 }
 
+/// Two floats that bfloat16 holds exactly, as a pair of those.
+HWY_INLINE Floats paired(Floats low, Floats high) {
+  return hn::Or(hn::BitCast(kFloats, hn::ShiftRight<16>(hn::BitCast(kWords, low))), high);
+}
+
 /// Adds the products of the two bfloat16 in each lane.
 template <class V>
 HWY_INLINE V add_pair_products(V a, V b, V sum) {
@@ -95,11 +100,15 @@ template <class T, ScaleCode kCode>
 void read_scales(float* to, const char* from, int64_t count) {
   for (int64_t i = 0; i < count; i += kWidth) {
     const T* at = reinterpret_cast<const T*>(from) + i;
-    const auto lanes = i + kWidth <= count ? load_lanes(at) : load_lanes(at, count - i);
+    [[maybe_unused]] const auto lanes = i + kWidth <= count ? load_lanes(at) : load_lanes(at, count - i);
     if constexpr (kCode == ScaleCode::Float) {
       hn::StoreU(lanes, kFloats, to + i);
     } else if constexpr (kCode == ScaleCode::E4M3) {
-      hn::StoreU(value_of<Code::E4M3>(hn::BitCast(kWords, lanes), 8), kFloats, to + i);
+      const hn::Rebind<uint8_t, decltype(kFloats)> d;
+      const auto halves =
+          hn::PromoteTo(kNarrowHalves, i + kWidth <= count ? hn::LoadU(d, at) : hn::LoadN(d, at, count - i));
+      hn::StoreU(hn::Mul(e4m3_in_high_bytes(hn::ShiftLeft<8>(halves)), hn::Set(kFloats, kE4M3Factor)),
+                 kFloats, to + i);
     } else {
       // The smallest is a subnormal.
       const Words bits = hn::Max(hn::ShiftLeft<23>(hn::BitCast(kWords, lanes)), hn::Set(kWords, 1 << 22));

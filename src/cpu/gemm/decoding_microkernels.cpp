@@ -104,67 +104,166 @@ HWY_INLINE void store_two(float* to, Floats even, Floats odd) {
   }
 }
 
-/// Transposes the words while they are small. Each lane then has one column, with its own scale, and
-/// all lanes have their codes at the same bits.
+/// A panel's words and scales, transposed while they are small. Each lane then has one column, with its
+/// own scale, and all lanes have their codes at the same bits.
+struct Turned {
+  Turned(const Decoder::Panel& panel, char* spare, ReadScales read) {
+    const Codes& from = panel.first;
+    const int64_t groups = from.groups(panel.depth), scale_pitch = panel.pitch >> from.group_shift();
+    scales = reinterpret_cast<float*>(spare);
+    biases = scales + groups * kColumns;
+    words = reinterpret_cast<uint32_t*>(from.biases != nullptr ? biases + groups * kColumns : biases);
+    if (panel.columns < kColumns) std::memset(spare, 0, panel_spare_bytes(kColumns, panel.depth));
+    for (const auto& [to, part] : {std::pair{scales, from.scales}, {biases, from.biases}}) {
+      if (part == nullptr) continue;
+      tile_copy(from.scale_item)(words, {kColumns, 1}, from.of_group(part), {1, scale_pitch}, groups,
+                                 panel.columns);
+      read(to, reinterpret_cast<const char*>(words), groups * kColumns);
+      for (int64_t column = kColumns; column < int64_t{2} * kColumns; ++column)
+        prefetch_to_l2(from.of_group(part) + column * scale_pitch * from.scale_item);
+    }
+    tile_copy(4)(words, {kColumns, 1}, from.bytes, {1, from.format.bytes_of(panel.pitch) / 4},
+                 from.format.bytes_of(panel.depth) / 4, panel.columns);
+  }
+
+  float *scales, *biases;
+  uint32_t* words;
+};
+
+/// The fewest runs that fill whole words, from `k` on in a vector of turned columns.
+template <Code kCode, int kBits>
+struct Unit {
+  static constexpr int kCount = kBits % 2 == 0 ? kRun : 2 * kRun, kWordCount = kCount * kBits / 32;
+
+  HWY_INLINE Unit(const uint32_t* columns, int64_t k) {
+    HWY_UNROLL(8)
+    for (int i = 0; i < kWordCount; ++i)
+      words[i] = hn::Load(kWords, columns + (k / kCount * kWordCount + i) * kColumns);
+  }
+
+  HWY_INLINE Floats code(int i) const {
+    const int word = i * kBits / 32, bit = i * kBits % 32;
+    Words lanes = bit == 0 ? words[word] : hn::ShiftRightSame(words[word], bit);
+    if (bit + kBits > 32) lanes = hn::Or(lanes, hn::ShiftLeftSame(words[(word + 1) % kWordCount], 32 - bit));
+    return value_of<kCode>(lanes, kBits);
+  }
+
+  Words words[kWordCount];
+};
+
 template <Code kCode, int kBits, bool kPairs>
 void pack_panel(char* target, const Decoder::Panel& panel, char* spare, ReadScales read) {
-  constexpr int kUnit = kBits % 2 == 0 ? kRun : 2 * kRun, kUnitWords = kUnit * kBits / 32;
+  using U = Unit<kCode, kBits>;
+  const Turned turned(panel, spare, read);
   const Codes from = panel.first;
-  const int shift = from.group_shift();
-  const int64_t groups = from.groups(panel.depth), line_bytes = from.format.bytes_of(panel.pitch);
-  auto* const scales = reinterpret_cast<float*>(spare);
-  float* const biases = scales + groups * kColumns;
-  auto* const words =
-      reinterpret_cast<uint32_t*>(from.biases != nullptr ? biases + groups * kColumns : biases);
-  if (panel.columns < kColumns) std::memset(spare, 0, panel_spare_bytes(kColumns, panel.depth));
-
-  const int64_t scale_pitch = panel.pitch >> shift;
-  for (const auto& [to, part] : {std::pair{scales, from.scales}, {biases, from.biases}}) {
-    if (part == nullptr) continue;
-    tile_copy(from.scale_item)(words, {kColumns, 1}, from.of_group(part), {1, scale_pitch}, groups,
-                               panel.columns);
-    read(to, reinterpret_cast<const char*>(words), groups * kColumns);
-    for (int64_t column = kColumns; column < 2 * kColumns; ++column)
-      prefetch_to_l2(from.of_group(part) + column * scale_pitch * from.scale_item);
-  }
-  tile_copy(4)(words, {kColumns, 1}, from.bytes, {1, line_bytes / 4}, panel.depth * kBits / 32,
-               panel.columns);
-
-  auto* to = reinterpret_cast<float*>(target);
   const int64_t skipped = from.first & (from.format.group_size - 1), depth = panel.depth;
+  const int64_t line_bytes = from.format.bytes_of(panel.pitch);
   const uint8_t* const next = from.bytes + kColumns * line_bytes;
+  auto* to = reinterpret_cast<float*>(target);
   int64_t asked = 0;
-  for (int64_t k = 0; k < depth; k += kUnit) {
+  for (int64_t k = 0; k < depth; k += U::kCount) {
     // One line ahead, since lines need not be aligned.
-    for (; asked < (k + kUnit) * kBits / 8 * kColumns / kCacheLine + kColumns; ++asked)
+    for (; asked < (k + U::kCount) * kBits / 8 * kColumns / kCacheLine + kColumns; ++asked)
       prefetch_to_l2(next + asked % kColumns * line_bytes + asked / kColumns * kCacheLine);
     for (int column = 0; column < kColumns; column += kWidth) {
-      const int64_t at = ((skipped + k) >> shift) * kColumns + column;
-      const Floats scale = hn::Load(kFloats, scales + at);
-      const Floats bias = kCode == Code::Integer ? hn::Load(kFloats, biases + at) : hn::Zero(kFloats);
-      Words unit[kUnitWords + 1];
-      HWY_UNROLL(8)
-      for (int i = 0; i < kUnitWords; ++i)
-        unit[i] = hn::Load(kWords, words + (k * kBits / 32 + i) * kColumns + column);
-      const auto value = [&](int i) HWY_ATTR {
-        const int word = i * kBits / 32, bit = i * kBits % 32;
-        Words lanes = hn::ShiftRightSame(unit[word], bit);
-        if (bit + kBits > 32) lanes = hn::Or(lanes, hn::ShiftLeftSame(unit[word + 1], 32 - bit));
-        return hn::MulAdd(value_of<kCode>(lanes, kBits), scale, bias);
-      };
+      const int64_t at = ((skipped + k) >> from.group_shift()) * kColumns + column;
+      const Floats scale = hn::Load(kFloats, turned.scales + at);
+      const Floats bias = kCode == Code::Integer ? hn::Load(kFloats, turned.biases + at) : hn::Zero(kFloats);
+      const U unit(turned.words + column, k);
+      float* const first = to + k / (kPairs ? 2 : 1) * kColumns + column;
       HWY_UNROLL(16)
-      for (int i = 0; i < kUnit; i += 2)
-        store_two<kPairs>(to + (k + i) / (kPairs ? 2 : 1) * kColumns + column, value(i), value(i + 1));
+      for (int64_t i = 0; i < U::kCount; i += 2) {
+        store_two<kPairs>(first + i / (kPairs ? 2 : 1) * kColumns, hn::MulAdd(unit.code(i), scale, bias),
+                          hn::MulAdd(unit.code(i + 1), scale, bias));
+      }
+    }
+  }
+}
+
+/// `add_pair_products` with one pair from memory in every lane.
+HWY_INLINE Floats add_repeated_pair(Floats a, const float& pair, Floats sum) {
+#if HWY_ARCH_X86 && HWY_NATIVE_DOT_BF16
+  // GCC 12 makes the broadcast an instruction of its own, which takes half as long again.
+  asm("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "m"(pair));
+  return sum;
+#else
+  return add_pair_products(a, hn::Set(kFloats, pair), sum);
+#endif
+}
+
+/// Half a turned panel against one band of rows. The codes are exact in bfloat16, and making them takes
+/// only units that the products leave idle. Scales and biases are applied to each group's sums.
+template <Code kCode, int kBits, int kRows>
+void multiply_turned(const Turned& turned, int column, const Decoder::Panel& panel, const Decoder::Rows& rows,
+                     const uint8_t* ahead) {
+  using U = Unit<kCode, kBits>;
+  constexpr int64_t kRunPairs = kRun / 2, kUnitBytes = U::kWordCount * sizeof(Words);
+  const int64_t group_size = panel.first.format.group_size;
+  const float* pairs = rows.pairs;
+  for (int64_t k = 0, group = 0; k < panel.depth; ++group) {
+    Floats parts[kRows];
+    HWY_UNROLL(16)
+    for (Floats& part : parts) part = hn::Zero(kFloats);
+    for (const int64_t end = k + group_size; k < end; k += U::kCount) {
+      HWY_UNROLL(8)
+      for (int64_t byte = 0; byte < kUnitBytes; byte += kCacheLine) prefetch_to_l2(ahead + byte);
+      const U unit(turned.words + column, k);
+      HWY_UNROLL(16)
+      for (int i = 0; i < U::kCount / 2; ++i) {
+        const Floats both = paired(unit.code(2 * i), unit.code(2 * i + 1));
+        const float* of_rows = pairs + i / kRunPairs * kRunPairs * Decoder::kBand + i % kRunPairs;
+        HWY_UNROLL(16)
+        for (int row = 0; row < kRows; ++row)
+          parts[row] = add_repeated_pair(both, of_rows[row * kRunPairs], parts[row]);
+      }
+      pairs += U::kCount / 2 * Decoder::kBand;
+      ahead += kUnitBytes;
+    }
+    const Floats scale = hn::Load(kFloats, turned.scales + group * kColumns + column);
+    const Floats bias = hn::Load(kFloats, turned.biases + group * kColumns + column);
+    const float* const group_sums = rows.group_sums + group * Decoder::kBand;
+    float* const sums = rows.sums + column;
+    HWY_UNROLL(16)
+    for (int64_t row = 0; row < kRows; ++row) {
+      Floats sum = hn::MulAdd(parts[row], scale, hn::Load(kFloats, sums + row * kColumns));
+      if (kCode == Code::Integer) sum = hn::MulAdd(bias, hn::Set(kFloats, group_sums[row]), sum);
+      hn::Store(sum, kFloats, sums + row * kColumns);
+    }
+  }
+}
+
+template <Code kCode, int kBits>
+void multiply_panel(const Decoder::Panel& whole, const Decoder::Rows& all, char* spare, ReadScales read) {
+  constexpr int64_t kBand = Decoder::kBand;
+  const Quantization& format = whole.first.format;
+  for (int64_t k = 0; k < whole.depth; k += Decoder::kTurnedDepth) {
+    const Decoder::Panel panel{whole.first.from(k), whole.pitch, whole.columns,
+                               std::min(Decoder::kTurnedDepth, whole.depth - k)};
+    const Turned turned(panel, spare, read);
+    for (int64_t row = 0; row < all.count; row += kBand) {
+      const Decoder::Rows band{all.count - row, all.pairs + (row * whole.depth + k * kBand) / 2,
+                               all.group_sums + (row * whole.depth + k * kBand) / format.group_size,
+                               all.sums + row * kColumns};
+      const auto multiply = band.count <= 8    ? multiply_turned<kCode, kBits, 8>
+                            : band.count <= 12 ? multiply_turned<kCode, kBits, 12>
+                                               : multiply_turned<kCode, kBits, kBand>;
+      // The next panel is one stretch of memory, which is asked for in order.
+      for (int column = 0; column < panel.columns; column += kWidth)
+        multiply(turned, column, panel, band,
+                 whole.first.bytes + format.bytes_of(kColumns * (whole.pitch + k) + column * panel.depth));
     }
   }
 }
 
 template <class T>
 Decoder packing(const QuantizedOperand& parts) {
-  const auto panel = with_format(parts.format, []<Code kCode, int kBits>() {
-    return &pack_panel<kCode, kBits, std::same_as<T, bfloat16_t>>;
+  constexpr bool kPairs = std::same_as<T, bfloat16_t>;
+  Decoder decoder{run_decoder<T, false>(parts.format.code), nullptr, nullptr, scale_reader(parts), kColumns};
+  with_format(parts.format, [&]<Code kCode, int kBits>() {
+    decoder.pack = pack_panel<kCode, kBits, kPairs>;
+    if constexpr (kPairs) decoder.multiply = multiply_panel<kCode, kBits>;
   });
-  return {run_decoder<T, false>(parts.format.code), panel, scale_reader(parts)};
+  return decoder;
 }
 
 }  // namespace
@@ -181,7 +280,7 @@ Decoder choose_exact_decoder(const QuantizedOperand& parts, Dtype dtype) {
   return {dtype == float16    ? run_decoder<float16_t, true>(code)
           : dtype == bfloat16 ? run_decoder<bfloat16_t, true>(code)
                               : run_decoder<float, true>(code),
-          nullptr, scale_reader(parts)};
+          nullptr, nullptr, scale_reader(parts)};
 }
 
 }  // namespace wootz::cpu::HWY_NAMESPACE

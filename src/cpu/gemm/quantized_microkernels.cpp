@@ -10,29 +10,46 @@ HWY_BEFORE_NAMESPACE();
 namespace wootz::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class B, bool kPairs>
-constexpr int kDotSteps = kPairs ? B::kPerHalf : B::kSteps;
+// With `kTerms`, codes meet the vectors as pairs of bfloat16: a bfloat16 is one such term, and a float16
+// is exactly the sum of two. Without, both are floats.
+template <class B, int kTerms>
+constexpr int kDotSteps = kTerms > 0 ? kTerms* B::kPerHalf : B::kSteps;
 
-template <class B, bool kPairs>
-void arrange(float* to, int64_t to_pitch, const float* planes, int64_t blocks) {
-  for (int64_t block = 0; block < blocks; ++block) {
-    const auto plane = [&](int step)
-                           HWY_ATTR { return hn::Load(kFloats, planes + (step * blocks + block) * kWidth); };
+template <class B, int kTerms>
+void arrange(float* to, int64_t to_pitch, const float* vector, int64_t blocks) {
+  constexpr int kHalf = B::kPerHalf;
+  for (int64_t block = 0; block < blocks; ++block, to += to_pitch, vector += B::kCount) {
+    // Each round halves the distance between the values of one step.
+    Floats steps[2][B::kSteps];
     HWY_UNROLL(16)
-    for (int step = 0; step < kDotSteps<B, kPairs>; ++step) {
-      const Floats low = hn::BitCast(kFloats, hn::ShiftRight<16>(hn::BitCast(kWords, plane(step))));
-      hn::Store(kPairs ? hn::Or(low, plane(step + B::kPerHalf))
-                       : hn::Mul(plane(step), hn::Set(kFloats, B::factor(step))),
-                kFloats, to + block * to_pitch + step * kWidth);
+    for (int64_t i = 0; i < B::kSteps; ++i) steps[0][i] = hn::Load(kFloats, vector + i * kWidth);
+    constexpr int kRounds = std::countr_zero(unsigned{B::kSteps});
+    HWY_UNROLL(64)
+    for (int i = 0; i < kRounds * B::kSteps; ++i) {
+      const Floats* from = steps[i / B::kSteps % 2] + 2 * (i % kHalf);
+      steps[1 - i / B::kSteps % 2][i % B::kSteps] = i % B::kSteps < kHalf
+                                                        ? hn::ConcatEven(kFloats, from[1], from[0])
+                                                        : hn::ConcatOdd(kFloats, from[1], from[0]);
+    }
+    const auto term = [&](int step, bool second) HWY_ATTR {
+      const Floats value = steps[kRounds % 2][step];
+      const Floats first = hn::And(value, hn::BitCast(kFloats, hn::Set(kWords, 0xFFFF0000)));
+      return second ? hn::Sub(value, first) : first;
+    };
+    HWY_UNROLL(16)
+    for (int i = 0; i < kDotSteps<B, kTerms>; ++i) {
+      hn::Store(kTerms > 0 ? paired(term(i % kHalf, i >= kHalf), term(i % kHalf + kHalf, i >= kHalf))
+                           : hn::Mul(steps[kRounds % 2][i], hn::Set(kFloats, B::factor(i))),
+                kFloats, to + int64_t{i} * kWidth);
     }
   }
 }
 
-void sum_groups(float* to, const float* vector, int64_t groups, int64_t group_size) {
+void sum_groups(float* to, int64_t to_pitch, const float* vector, int64_t groups, int64_t group_size) {
   for (int64_t group = 0; group < groups; ++group, vector += group_size) {
     Floats sum = hn::Load(kFloats, vector);
     for (int64_t i = kWidth; i < group_size; i += kWidth) sum = hn::Add(sum, hn::Load(kFloats, vector + i));
-    to[group] = hn::ReduceSum(kFloats, sum);
+    to[group * to_pitch] = hn::ReduceSum(kFloats, sum);
   }
 }
 
@@ -58,12 +75,11 @@ HWY_INLINE void finish_dots(const LineWork& work, const Cursor<B, kRows>& cursor
     sums[v * vectors.sum_pitch + row * work.apart] = hn::ReduceSum(kFloats, totals[row]);
 }
 
-/// With every sum in registers.
-template <class B, bool kPairs, int kVectors>
+template <class B, int kTerms, int kVectors>
 HWY_FLATTEN void dot(const LineWork& work, const ArrangedVectors& vectors, float* sums) {
   // Each sum takes two registers.
   constexpr int kRows = std::min<int>(kStreams, HWY_REGISTERS / 4 / kVectors), kSums = kRows * kVectors;
-  constexpr int kSteps = kDotSteps<B, kPairs>;
+  constexpr int kSteps = kDotSteps<B, kTerms>;
   for (int64_t turn = 0; turn < work.lines * (kStreams / kRows); ++turn) {
     const int64_t line = turn / (kStreams / kRows), first = turn % (kStreams / kRows) * kRows;
     Cursor<B, kRows> cursor(work, first, line);
@@ -73,16 +89,20 @@ HWY_FLATTEN void dot(const LineWork& work, const ArrangedVectors& vectors, float
     for (const float* x = vectors.arranged; cursor.next(); x += kVectors * kSteps * kWidth) {
       Floats parts[kSums];
       HWY_UNROLL(16)
-      for (int step = 0; step < kSteps; ++step) {
+      for (int done = 0; done < kSteps; ++done) {
+        // The step that needs no shift comes last, since it overwrites the codes.
+        constexpr int kTogether = std::max(kTerms, 1), kShifts = kSteps / kTogether;
+        const int step = kShifts - 1 - done / kTogether;
         HWY_UNROLL(8)
         for (int i = 0; i < kSums; ++i) {
-          const Floats other = hn::Load(kFloats, x + (i / kRows * kSteps + step) * kWidth);
-          if constexpr (kPairs) {
+          const int64_t at = i / kRows * kSteps + done % kTogether * kShifts + step;
+          const Floats other = hn::Load(kFloats, x + at * kWidth);
+          if constexpr (kTerms > 0) {
             parts[i] = add_pair_products(B::pair(cursor.codes[i % kRows], step), other,
-                                         step == 0 ? hn::Zero(kFloats) : parts[i]);
+                                         done == 0 ? hn::Zero(kFloats) : parts[i]);
           } else {
             const Floats value = B::value(cursor.codes[i % kRows], step);
-            parts[i] = step == 0 ? hn::Mul(value, other) : hn::MulAdd(value, other, parts[i]);
+            parts[i] = done == 0 ? hn::Mul(value, other) : hn::MulAdd(value, other, parts[i]);
           }
         }
       }
@@ -91,38 +111,8 @@ HWY_FLATTEN void dot(const LineWork& work, const ArrangedVectors& vectors, float
     }
     HWY_UNROLL(4)
     for (int v = 0; v < kVectors; ++v)
-      finish_dots<B, kPairs>(work, cursor, vectors, v, totals + v * kRows, sums + first * work.apart + line);
-  }
-}
-
-/// With the decoded pairs in registers instead, which then serve any number of vectors.
-template <class B>
-HWY_FLATTEN void dot_many(const LineWork& work, const ArrangedVectors& vectors, float* sums) {
-  constexpr int kSteps = B::kPerHalf, kRows = std::min<int>(kStreams, HWY_REGISTERS / 2 / kSteps);
-  const int64_t count = vectors.count;
-  Floats totals[kMostQuantizedVectors][kRows];
-  for (int64_t turn = 0; turn < work.lines * (kStreams / kRows); ++turn) {
-    const int64_t line = turn / (kStreams / kRows), first = turn % (kStreams / kRows) * kRows;
-    Cursor<B, kRows> cursor(work, first, line);
-    std::fill_n(totals[0], count * kRows, hn::Zero(kFloats));
-    for (const float* x = vectors.arranged; cursor.next();) {
-      Floats pairs[kSteps * kRows];
-      HWY_UNROLL(16)
-      for (int i = 0; i < kSteps * kRows; ++i) pairs[i] = B::pair(cursor.codes[i % kRows], i / kRows);
-      for (int64_t v = 0; v < count; ++v, x += kSteps * kWidth) {
-        Floats parts[kRows];
-        HWY_UNROLL(16)
-        for (int i = 0; i < kSteps * kRows; ++i) {
-          parts[i % kRows] = add_pair_products(pairs[i], hn::Load(kFloats, x + i / kRows * kWidth),
-                                               i < kRows ? hn::Zero(kFloats) : parts[i % kRows]);
-        }
-        HWY_UNROLL(4)
-        for (int row = 0; row < kRows; ++row)
-          totals[v][row] = hn::MulAdd(parts[row], cursor.scales[row], totals[v][row]);
-      }
-    }
-    for (int64_t v = 0; v < count; ++v)
-      finish_dots<B, true>(work, cursor, vectors, v, totals[v], sums + first * work.apart + line);
+      finish_dots<B, (kTerms > 0)>(work, cursor, vectors, v, totals + v * kRows,
+                                   sums + first * work.apart + line);
   }
 }
 
@@ -174,31 +164,32 @@ void finish_combination(float* planes, const float* sums, const float* bias_sums
   }
 }
 
-template <class B, bool kPairs>
+template <class B, int kTerms>
 QuantizedKernels kernels_of(ReadScales read) {
-  QuantizedKernels::Dot many = nullptr;
-  if constexpr (kPairs) many = dot_many<B>;
-  return {B::kCount,
-          B::kSteps,
-          kDotSteps<B, kPairs> * kWidth,
-          {dot<B, kPairs, 1>, dot<B, kPairs, 2>, dot<B, kPairs, 4>},
-          many,
-          arrange<B, kPairs>,
-          sum_groups,
-          combine<B>,
-          finish_combination<B>,
-          read};
+  QuantizedKernels kernels{B::kCount,
+                           B::kSteps,
+                           kDotSteps<B, kTerms> * kWidth,
+                           {dot<B, kTerms, 1>},
+                           arrange<B, kTerms>,
+                           sum_groups,
+                           combine<B>,
+                           finish_combination<B>,
+                           read};
+  if constexpr (kTerms < 2) kernels.dot = {dot<B, kTerms, 1>, dot<B, kTerms, 2>, dot<B, kTerms, 4>};
+  return kernels;
 }
 
 }  // namespace
 
-QuantizedKernels choose_quantized_kernels(const QuantizedOperand& parts, Dtype dtype) {
+QuantizedKernels choose_quantized_kernels(const QuantizedOperand& parts, Dtype dtype, bool one_vector) {
   return with_format(parts.format, [&]<Code kCode, int kBits>() {
     using B = Block<kCode, kBits>;
     if constexpr (B::kHasPairs) {
-      if (dtype == bfloat16) return kernels_of<B, true>(scale_reader(parts));
+      if (dtype == bfloat16) return kernels_of<B, 1>(scale_reader(parts));
+      // Two terms save only decoding.
+      if (dtype == float16 && one_vector) return kernels_of<B, 2>(scale_reader(parts));
     }
-    return kernels_of<B, false>(scale_reader(parts));
+    return kernels_of<B, 0>(scale_reader(parts));
   });
 }
 
@@ -209,8 +200,8 @@ HWY_AFTER_NAMESPACE();
 namespace wootz::cpu {
 
 HWY_EXPORT(choose_quantized_kernels);
-QuantizedKernels quantized_kernels(const QuantizedOperand& parts, Dtype dtype) {
-  return HWY_DYNAMIC_DISPATCH(choose_quantized_kernels)(parts, dtype);
+QuantizedKernels quantized_kernels(const QuantizedOperand& parts, Dtype dtype, bool one_vector) {
+  return HWY_DYNAMIC_DISPATCH(choose_quantized_kernels)(parts, dtype, one_vector);
 }
 
 }  // namespace wootz::cpu

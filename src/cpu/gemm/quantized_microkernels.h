@@ -21,10 +21,7 @@ struct LineWork {
   int64_t scale_pitch;
 };
 
-inline constexpr int64_t kMostQuantizedVectors = 32;
-
 struct ArrangedVectors {
-  int64_t count;
   /// For each block, that of each vector in turn.
   const float* arranged;
   /// For each vector, the sum of each group.
@@ -41,13 +38,11 @@ struct QuantizedKernels {
   int64_t block, steps;
   /// The floats that `arrange` makes of one block.
   int64_t arranged_block;
-  /// For 1, 2 and 4 vectors.
+  /// For 1, 2 and 4 vectors. Only the first is sure to be there if `one_vector` was expected.
   std::array<Dot, 3> dot;
-  /// For up to kMostQuantizedVectors; null unless the CPU multiplies these as pairs of bfloat16.
-  Dot dot_many;
-  /// Takes a vector as a plane for each step, and writes its blocks `to_pitch` apart.
-  void (*arrange)(float* to, int64_t to_pitch, const float* planes, int64_t blocks);
-  void (*sum_groups)(float* to, const float* vector, int64_t groups, int64_t group_size);
+  /// Writes a vector's blocks `to_pitch` apart.
+  void (*arrange)(float* to, int64_t to_pitch, const float* vector, int64_t blocks);
+  void (*sum_groups)(float* to, int64_t to_pitch, const float* vector, int64_t groups, int64_t group_size);
 
   /// Adds each line times `weights[line]` to `sums`, by block and step, and its biases to `bias_sums`.
   void (*combine)(const LineWork& work, const float* weights, float* sums, float* bias_sums);
@@ -58,6 +53,6 @@ struct QuantizedKernels {
 };
 
 /// For vectors whose values come from `dtype`.
-QuantizedKernels quantized_kernels(const QuantizedOperand& parts, Dtype dtype);
+QuantizedKernels quantized_kernels(const QuantizedOperand& parts, Dtype dtype, bool one_vector);
 
 }  // namespace wootz::cpu

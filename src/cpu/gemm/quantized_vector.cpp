@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/util.h"
+#include "cpu/gemm/decoding_microkernels.h"
 #include "cpu/gemm/product.h"
 #include "cpu/gemm/quantized_microkernels.h"
 #include "cpu/gemm/vector_kernels.h"
@@ -15,10 +16,32 @@ namespace {
 constexpr int64_t kOverrun = 16;
 constexpr int64_t kFloat = sizeof(float);
 
+/// A piece starts with cold streams and arranges its own vectors, so few are better than many.
+int64_t lines_per_piece(const MatmulKernel& kernel, int64_t count, int64_t multiple) {
+  constexpr int64_t kLeastBytes = 48 << 10, kMostBytes = 2 << 20;
+  const int64_t bytes = kernel.n * kernel.quantized->format.bytes_of(kernel.k);
+  const int64_t threads = thread_count();
+  int64_t pieces = std::max(std::min(ceil_div(2 * threads, count), bytes * kernel.m / kLeastBytes),
+                            ceil_div(bytes, kMostBytes));
+  if (count == 1 && pieces > threads) pieces = round_up(pieces, threads);
+  return round_up(ceil_div(kernel.n, pieces), multiple);
+}
+
+float* at(char* scratch, int64_t offset) { return reinterpret_cast<float*>(scratch + offset); }
+
+/// Hands over sums whose rows are `pitch` apart.
+void deliver(const char* sums, int64_t pitch, const Piece& piece, int64_t n, const SumSink& sink) {
+  if (char* in_place = sink.in_place(piece)) {
+    tile_copy(kFloat)(in_place, {n, 1}, sums, {pitch, 1}, piece.rows, piece.columns);
+  } else {
+    sink.take(sums, piece.row, piece.rows, piece.column, piece.columns);
+  }
+}
+
 class QuantizedVectors final : public Method {
  public:
-  QuantizedVectors(const MatmulKernel& kernel, int64_t count)
-      : code_(quantized_kernels(*kernel.quantized, kernel.a.dtype)),
+  QuantizedVectors(const MatmulKernel& kernel, int64_t rows, int64_t count)
+      : code_(quantized_kernels(*kernel.quantized, kernel.a.dtype, rows == 1)),
         convert_(vector_kernels(kernel.a.dtype).convert),
         copy_(tile_copy(kFloat)),
         dots_(kernel.row_stride(kernel.b) == 1),
@@ -53,21 +76,14 @@ class QuantizedVectors final : public Method {
 
   void compute(const Product& product, const Piece& piece, char* scratch,
                const SumSink& sink) const override {
-    auto* const floats = reinterpret_cast<float*>(scratch);
-    dots_ ? by_dots(product, piece, floats) : by_combining(product, piece, floats);
-    if (char* in_place = sink.in_place(piece)) {
-      copy_(in_place, {n_, 1}, scratch + sums_, {sum_pitch, 1}, piece.rows, piece.columns);
-    } else {
-      sink.take(scratch + sums_, piece.row, piece.rows, piece.column, piece.columns);
-    }
+    dots_ ? by_dots(product, piece, scratch) : by_combining(product, piece, scratch);
+    deliver(scratch + sums_, sum_pitch, piece, n_, sink);
   }
 
  private:
-  static float* at(float* scratch, int64_t offset) { return scratch + offset / kFloat; }
-
   /// A piece is whole lines, so that it is one stretch of memory.
   void choose_pieces(const MatmulKernel& kernel, int64_t count) {
-    piece_rows = kernel.b_index ? kMostQuantizedVectors : round_up(kernel.m, kMaxVectors);
+    piece_rows = kernel.b_index ? 4 * kMaxVectors : round_up(kernel.m, kMaxVectors);
     if (!dots_) {
       // Each part of k costs a copy of the result.
       constexpr int64_t kLongest = 512;
@@ -75,20 +91,13 @@ class QuantizedVectors final : public Method {
       piece_depth = round_up(ceil_div(kernel.k, ceil_div(kernel.k, kLongest)), kStreams);
       return;
     }
-    // A piece starts with cold streams and arranges its own vectors, so few are better than many.
-    constexpr int64_t kLeastBytes = 48 << 10, kMostBytes = 2 << 20, kColumnMultiple = 16;
-    const int64_t bytes = kernel.n * kernel.quantized->format.bytes_of(kernel.k);
-    const int64_t threads = thread_count();
-    int64_t pieces = std::max(std::min(ceil_div(2 * threads, count), bytes * kernel.m / kLeastBytes),
-                              ceil_div(bytes, kMostBytes));
-    if (count == 1 && pieces > threads) pieces = round_up(pieces, threads);
-    piece_columns = round_up(ceil_div(kernel.n, pieces), kColumnMultiple);
+    piece_columns = lines_per_piece(kernel, count, kStreams * kStreams);
     piece_depth = kernel.k;
   }
 
   /// Calls `visit(work, line)` for all of `count` lines, a few of each stream at a time.
   template <class Visit>
-  void each_batch(const Codes& first, int64_t count, float* scratch, Visit visit) const {
+  void each_batch(const Codes& first, int64_t count, char* scratch, Visit visit) const {
     float* const scales = at(scratch, scales_);
     float* const biases = scales + kStreams * scale_pitch_;
     const auto run = [&](int64_t line, int64_t lines, int64_t apart) {
@@ -118,12 +127,11 @@ class QuantizedVectors final : public Method {
       first.from(stream * (count / kStreams) * length_).prefetch(kCodeBytesAhead * 8 / first.format.bits);
   }
 
-  void by_dots(const Product& product, const Piece& piece, float* scratch) const {
+  void by_dots(const Product& product, const Piece& piece, char* scratch) const {
     const Codes first = product.quantized.from(piece.column * length_);
     start_streams(first, piece.columns);
-    // Vectors go in one pass if they can, else in passes of 4, 2 or 1; in one of 3, the last is there twice.
-    const bool at_once = code_.dot_many != nullptr && piece.rows > kMaxVectors;
-    const int64_t per_pass = at_once ? piece.rows : kMaxVectors;
+    // Vectors go in passes of 4, 2 or 1; in one of 3, the last is there twice.
+    const int64_t per_pass = code_.dot.back() != nullptr ? kMaxVectors : 1;
     const auto pass_size = [&](int64_t row) {
       const int64_t some = std::min(per_pass, piece.rows - row);
       return some == 3 ? kMaxVectors : some;
@@ -135,25 +143,22 @@ class QuantizedVectors final : public Method {
                  product.a_row(piece.row + std::min(row + v, piece.rows - 1)), length_);
         std::fill(values + length_, values + padded_, 0.0F);
         if (first.biases != nullptr)
-          code_.sum_groups(at(scratch, group_sums_) + (row + v) * group_pitch_, values, groups_,
+          code_.sum_groups(at(scratch, group_sums_) + (row + v) * group_pitch_, 1, values, groups_,
                            first.format.group_size);
-        copy_(at(scratch, planes_), {padded_ / code_.steps, 1}, values, {1, code_.steps}, code_.steps,
-              padded_ / code_.steps);
         code_.arrange(at(scratch, arranged_) + row * padded_ + v * code_.arranged_block,
-                      pass_size(row) * code_.arranged_block, at(scratch, planes_), blocks_);
+                      pass_size(row) * code_.arranged_block, values, blocks_);
       }
     }
     each_batch(first, piece.columns, scratch, [&](const LineWork& work, int64_t line) {
       for (int64_t row = 0; row < piece.rows; row += per_pass) {
-        const ArrangedVectors vectors{pass_size(row), at(scratch, arranged_) + row * padded_,
+        const ArrangedVectors vectors{at(scratch, arranged_) + row * padded_,
                                       at(scratch, group_sums_) + row * group_pitch_, group_pitch_, sum_pitch};
-        (at_once ? code_.dot_many : code_.dot[vectors.count / 2])(
-            work, vectors, at(scratch, sums_) + row * sum_pitch + line);
+        code_.dot[pass_size(row) / 2](work, vectors, at(scratch, sums_) + row * sum_pitch + line);
       }
     });
   }
 
-  void by_combining(const Product& product, const Piece& piece, float* scratch) const {
+  void by_combining(const Product& product, const Piece& piece, char* scratch) const {
     const Codes first = product.quantized.from(piece.k_begin * length_);
     const int64_t depth = piece.k_end - piece.k_begin;
     start_streams(first, depth);
@@ -192,17 +197,81 @@ class QuantizedVectors final : public Method {
   int64_t converted_ = 0, planes_ = 0, arranged_ = 0, group_sums_ = 0, scales_ = 0, sums_ = 0;
 };
 
+/// For more rows of bfloat16 than the dot products suit, and too few to pay for packing.
+class QuantizedPanels final : public Method {
+ public:
+  static constexpr int64_t kBand = Decoder::kBand, kFewestRows = 7, kMostRows = 3 * kBand;
+
+  QuantizedPanels(const MatmulKernel& kernel, const Decoder& decoder, int64_t count)
+      : decoder_(decoder),
+        sum_groups_(quantized_kernels(*kernel.quantized, bfloat16, false).sum_groups),
+        convert_(vector_kernels(bfloat16).convert),
+        n_(kernel.n),
+        groups_(kernel.k / kernel.quantized->format.group_size) {
+    piece_rows = kernel.b_index ? kMostRows : round_up(kernel.m, kBand);
+    piece_columns = lines_per_piece(kernel, count, decoder.panel_columns);
+    piece_depth = kernel.k;
+    sum_pitch = piece_columns;
+    ScratchPlan scratch;
+    converted_ = scratch.add((kernel.k + kOverrun) * kFloat);
+    pairs_ = scratch.add(piece_rows * kernel.k / 2 * kFloat);
+    group_sums_ = scratch.add(piece_rows * groups_ * kFloat);
+    spare_ = scratch.add(panel_spare_bytes(decoder.panel_columns, Decoder::kTurnedDepth));
+    of_panel_ = scratch.add(piece_rows * decoder.panel_columns * kFloat);
+    sums_ = scratch.add(piece_rows * sum_pitch * kFloat);
+    scratch_bytes = scratch.size();
+  }
+
+  std::string_view name() const override { return "quantized panels"; }
+
+  void compute(const Product& product, const Piece& piece, char* scratch,
+               const SumSink& sink) const override {
+    constexpr int64_t kRun = 16, kRunBytes = 2 * kRun;
+    const int64_t k = piece_depth, width = decoder_.panel_columns, whole_rows = round_up(piece.rows, kBand);
+    for (int64_t row = 0; row < whole_rows; ++row) {
+      const char* values = product.a_row(piece.row + std::min(row, piece.rows - 1));
+      const int64_t band = row / kBand * kBand;
+      char* pairs = scratch + pairs_ + 2 * band * k + row % kBand * kRunBytes;
+      for (int64_t run = 0; run < k / kRun; ++run)
+        std::memcpy(pairs + run * kBand * kRunBytes, values + run * kRunBytes, kRunBytes);
+      if (product.quantized.biases == nullptr) continue;
+      convert_(scratch + converted_, values, k);
+      sum_groups_(at(scratch, group_sums_) + band * groups_ + row % kBand, kBand, at(scratch, converted_),
+                  groups_, k / groups_);
+    }
+    const Decoder::Rows rows{piece.rows, at(scratch, pairs_), at(scratch, group_sums_),
+                             at(scratch, of_panel_)};
+    for (int64_t column = 0; column < piece.columns; column += width) {
+      std::fill_n(rows.sums, whole_rows * width, 0.0F);
+      decoder_.multiply_panel({product.quantized.from((piece.column + column) * k), k,
+                               std::min(width, piece.columns - column), k},
+                              rows, scratch + spare_);
+      tile_copy(kFloat)(at(scratch, sums_) + column, {sum_pitch, 1}, rows.sums, {width, 1}, piece.rows,
+                        width);
+    }
+    deliver(scratch + sums_, sum_pitch, piece, n_, sink);
+  }
+
+ private:
+  Decoder decoder_;
+  decltype(QuantizedKernels::sum_groups) sum_groups_;
+  decltype(VectorKernels::convert) convert_;
+  int64_t n_, groups_;
+  int64_t converted_ = 0, pairs_ = 0, group_sums_ = 0, spare_ = 0, of_panel_ = 0, sums_ = 0;
+};
+
 }  // namespace
 
 std::unique_ptr<Method> quantized_method(const MatmulKernel& kernel, int64_t rows, int64_t count) {
   // Up to these, the GEMV's extra work for each vector costs less than packing the matrix does.
-  constexpr int64_t kMostIfCostly = 8, kMostInFloats = 16, kMostInPairs = 20;
-  const bool pairs = quantized_kernels(*kernel.quantized, kernel.a.dtype).dot_many != nullptr;
-  int64_t most = pairs ? kMostInPairs : kMostInFloats;
-  if (kernel.row_stride(kernel.b) != 1 || (kernel.a.dtype == bfloat16 && kernel.quantized->format.bits > 4))
-    most = kMostIfCostly;
-  if (rows > most) return packed_method(kernel, rows, count);
-  return std::make_unique<QuantizedVectors>(kernel, count);
+  constexpr int64_t kMostInDots = 16, kMostInCombinations = 8;
+  const bool along_k = kernel.row_stride(kernel.b) == 1;
+  const Decoder decoder = packing_decoder(*kernel.quantized, kernel.a.dtype == bfloat16);
+  if (along_k && decoder.multiply != nullptr && rows >= QuantizedPanels::kFewestRows &&
+      rows <= QuantizedPanels::kMostRows)
+    return std::make_unique<QuantizedPanels>(kernel, decoder, count);
+  if (rows > (along_k ? kMostInDots : kMostInCombinations)) return packed_method(kernel, rows, count);
+  return std::make_unique<QuantizedVectors>(kernel, rows, count);
 }
 
 }  // namespace wootz::cpu

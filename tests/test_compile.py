@@ -98,6 +98,21 @@ def test_results_of_any_form():
         assert (captured.item(), constants) == (7, [1, None])
 
 
+def test_results_that_are_only_passed_on():
+    other = put([7.0])
+
+    def f(x):
+        y = long(mx, x, mx.eye(3))
+        return y, *mx.custom_function(lambda _: (y, x, other))(x), mx.stop_gradient(y)
+
+    x = np.eye(3)[::-1]
+    expected = long(np, x, np.eye(3))
+    for got, exact in zip(
+        mx.compile(f)(put(x)), [expected, expected, x, [7], expected], strict=True
+    ):
+        assert_close(got, exact, 32)
+
+
 def test_replays_take_any_layout_and_never_overwrite():
     rng = np.random.default_rng(0)
     data, w = rng.standard_normal((2, 40, 8)) / 3

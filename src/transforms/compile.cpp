@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <list>
 #include <mutex>
+#include <numeric>
 
 #include "runtime/routine.h"
 #include "runtime/runtime.h"
@@ -64,6 +65,19 @@ bool fits_any_shapes(const Tape& tape) {
          });
 }
 
+/// The value that each output is when no trace is under way, and custom steps only pass theirs on.
+std::vector<int> sources_of_outputs(const Tape& tape) {
+  std::vector<int> source(tape.values.size());
+  std::iota(source.begin(), source.end(), 0);
+  for (const Tape::Step& step : tape.steps) {
+    for (int i = 0; step.rules != nullptr && i < step.output_count; ++i)
+      source[step.first_output + i] = source[step.inputs[step.argument_count() + i]];
+  }
+  std::vector<int> sources = tape.outputs;
+  for (int& each : sources) each = source[each];
+  return sources;
+}
+
 /// Whether no input needs a kernel. Constants do not count: they are cheap to store.
 bool have_values(const ArrayList& inputs, bool& all_stored) {
   const std::scoped_lock guard(runtime::evaluation_lock());
@@ -76,14 +90,17 @@ bool have_values(const ArrayList& inputs, bool& all_stored) {
 class Recording {
  public:
   Recording(Tape tape, std::shared_ptr<const void> note, bool shapeless)
-      : note(std::move(note)), any_shapes(shapeless && fits_any_shapes(tape)), tape_(std::move(tape)) {
+      : note(std::move(note)),
+        any_shapes(shapeless && fits_any_shapes(tape)),
+        tape_(std::move(tape)),
+        sources_(sources_of_outputs(tape_)) {
     std::vector<int> place(tape_.values.size(), kPassedThrough);
     for (const Tape::Step& step : tape_.steps)
       std::fill_n(&place[step.first_output], step.output_count, kComputed);
     std::array<int64_t, 2> bytes{};
     for (size_t i = 0; i < tape_.outputs.size(); ++i) {
       const array& value = tape_.values[tape_.outputs[i]];
-      int& at = place[tape_.outputs[i]];
+      int& at = place[sources_[i]];
       if (at == kComputed) {
         at = static_cast<int>(computed_.size());
         computed_.push_back(static_cast<int>(i));
@@ -111,7 +128,7 @@ class Recording {
     ArrayList outputs;
     outputs.reserve(places_.size());
     for (size_t i = 0; i < places_.size(); ++i) {
-      const int value = tape_.outputs[i];
+      const int value = sources_[i];
       outputs.push_back(places_[i] >= 0             ? results[places_[i]]
                         : value < tape_.input_count ? inputs[value]
                                                     : tape_.values[value]);
@@ -149,6 +166,7 @@ class Recording {
   }
 
   Tape tape_;
+  const std::vector<int> sources_;
   /// The distinct outputs that steps make, and for each output, which of those it is.
   std::vector<int> computed_, places_;
   bool runs_alone_ = true;

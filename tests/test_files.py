@@ -28,7 +28,7 @@ SAVERS = {
 }
 each_format = pytest.mark.parametrize("format", SAVERS)
 # Several pieces of a parallel read, the last of them short.
-LARGE = rng.standard_normal(1_200_001).astype(np.float32)
+LARGE = rng.standard_normal(2_200_001).astype(np.float32)
 
 
 def load_x(file, **options):
@@ -174,8 +174,8 @@ def test_any_layout_is_saved(tmp_path, format):
     SAVERS[format](path, mx.broadcast_to(x[0, 0], (3, 6)))
     assert_same(load_x(path), np.broadcast_to(values[0, 0], (3, 6)))
     # More than one download from a GPU.
-    SAVERS[format](path, mx.tile(put(LARGE), 2) * 2)
-    assert_same(load_x(path), np.tile(LARGE, 2) * 2)
+    SAVERS[format](path, put(LARGE) * 2)
+    assert_same(load_x(path), LARGE * 2)
 
 
 @each_format

@@ -17,7 +17,7 @@ std::string name_of(nb::handle file) {
 }
 
 void require_file(const char* op, nb::handle file, const char* method) {
-  if (!nb::hasattr(file, method) || nb::isinstance(file, nb::module_::import_("io").attr("TextIOBase"))) {
+  if (!nb::hasattr(file, method) || is_text_file(file)) {
     throw std::invalid_argument(
         fmt::format("{}: expected a path or a file opened in binary mode, got {}", op, type_name_of(file)));
   }
@@ -62,10 +62,10 @@ class ObjectWriter final : public Writer {
   void write(std::string_view bytes) override {
     const nb::gil_scoped_acquire locked;
     while (!bytes.empty()) {
-      const size_t offered = std::min(kCallBytes, bytes.size());
-      const nb::object answer = file_.attr("write")(nb::bytes(bytes.data(), offered));
+      const std::string_view some = bytes.substr(0, kCallBytes);
+      const nb::object answer = file_.attr("write")(nb::bytes(some.data(), some.size()));
       // An unbuffered file may take less, and an object that only imitates one may not say.
-      const size_t taken = answer.is_none() ? offered : std::min(offered, nb::cast<size_t>(answer));
+      const size_t taken = answer.is_none() ? some.size() : std::min(some.size(), nb::cast<size_t>(answer));
       if (taken == 0) throw FileError(fmt::format("cannot save {}: it takes no more bytes", name_of(file_)));
       bytes.remove_prefix(taken);
     }
@@ -81,6 +81,10 @@ std::optional<std::filesystem::path> as_path(nb::handle object) {
   std::filesystem::path path;
   if (!nb::try_cast(object, path)) return std::nullopt;
   return path;
+}
+
+bool is_text_file(nb::handle object) {
+  return nb::isinstance(object, nb::module_::import_("io").attr("TextIOBase"));
 }
 
 Source to_source(const char* op, nb::handle file) {
@@ -104,7 +108,8 @@ void save_to(const char* op, nb::handle file, const std::function<void(const Des
 }
 
 nb::str to_text(std::string_view bytes) {
-  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape");
+  PyObject* text =
+      PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "surrogateescape");
   if (text == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(text);
 }

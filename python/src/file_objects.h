@@ -11,6 +11,7 @@ namespace wootz::python {
 
 /// Of a `str`, `bytes` or `os.PathLike`.
 std::optional<std::filesystem::path> as_path(nb::handle object);
+bool is_text_file(nb::handle object);
 /// A path, or a file object from where it stands.
 Source to_source(const char* op, nb::handle file);
 /// Runs `save` without the GIL, on a path or on a file object from where it stands.

@@ -124,8 +124,8 @@ class Parser {
     if (type == kList) reject(*file_, "{} is a list of lists", what);
     if (type == kString) {
       in_.require(what, count, sizeof(uint64_t));
-      std::vector<std::string> strings;
-      for (uint64_t i = 0; i < count; ++i) strings.push_back(in_.string(what));
+      std::vector<std::string> strings(count);
+      for (std::string& each : strings) each = in_.string(what);
       return strings;
     }
     if (type >= kNumberTypes.size()) reject(*file_, "{} has the unknown type {}", what, type);

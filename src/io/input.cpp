@@ -9,8 +9,8 @@
 namespace wootz::io {
 namespace {
 
-// One huge page, so that no two threads fault on the same one.
-constexpr int64_t kPieceBytes = 2 << 20;
+// Whole huge pages, so that no two threads fault on one, and a run long enough for read-ahead.
+constexpr int64_t kPieceBytes = 8 << 20;
 // Records that are converted pass through the cache in steps of this size.
 constexpr int64_t kStepBytes = 128 << 10;
 

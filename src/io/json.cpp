@@ -61,6 +61,14 @@ Json parse_json(const Reader& file, std::string_view text, size_t max_depth) {
   return Json::parse(text);
 }
 
+std::string dump_json(std::string_view op, const Json& value) {
+  try {
+    return value.dump();
+  } catch (const Json::type_error&) {
+    fail("{}: names and metadata must be UTF-8", op);
+  }
+}
+
 int64_t integer_of(const Json& value) {
   if (!value.is_number_integer() || (value.is_number_unsigned() && value.get<uint64_t>() > INT64_MAX))
     fail("expected an integer of 64 bits, got {}", excerpt(value.dump()));

@@ -21,5 +21,8 @@ struct NpyHeader {
 
 /// All that comes before the elements of `a`.
 std::string npy_header_for(const array& a);
+/// `save_npz`, under any extension.
+void write_npz(const Destination& file, std::string_view extension, const NamedArrays& arrays,
+               bool compressed);
 
 }  // namespace wootz::io

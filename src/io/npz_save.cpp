@@ -82,18 +82,16 @@ bool add_member(zip_t* archive, const std::string& name, MemberStream& member, b
 }
 
 }  // namespace
-}  // namespace wootz::io
 
-namespace wootz {
-
-void save_npz(const Destination& file, const NamedArrays& arrays, bool compressed) {
-  io::eval_all(arrays);
-  io::Output output(file, ".npz");
+void write_npz(const Destination& file, std::string_view extension, const NamedArrays& arrays,
+               bool compressed) {
+  eval_all(arrays);
+  Output output(file, extension);
   std::exception_ptr failure;
-  io::ArchiveStream stream(output, failure);
-  std::list<io::MemberStream> members;
+  ArchiveStream stream(output, failure);
+  std::list<MemberStream> members;
   std::string cause;
-  io::ZipArchive archive = io::open_zip(stream, ZIP_CREATE | ZIP_TRUNCATE, cause);
+  ZipArchive archive = open_zip(stream, ZIP_CREATE | ZIP_TRUNCATE, cause);
   const auto require = [&](bool succeeded) {
     if (failure) std::rethrow_exception(failure);
     if (!succeeded) fail<FileError>("savez: {}", archive ? zip_strerror(archive.get()) : cause);
@@ -101,7 +99,7 @@ void save_npz(const Destination& file, const NamedArrays& arrays, bool compresse
   require(archive != nullptr);
   require(zip_set_archive_flag(archive.get(), ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1) == 0);
   for (const auto& [name, each] : arrays)
-    require(io::add_member(archive.get(), name, members.emplace_back(each, failure), compressed));
+    require(add_member(archive.get(), name, members.emplace_back(each, failure), compressed));
   const bool closed = zip_close(archive.get()) == 0;
   // Closing has freed it.
   if (closed) std::ignore = archive.release();
@@ -109,4 +107,8 @@ void save_npz(const Destination& file, const NamedArrays& arrays, bool compresse
   output.finish();
 }
 
-}  // namespace wootz
+}  // namespace wootz::io
+
+void wootz::save_npz(const Destination& file, const NamedArrays& arrays, bool compressed) {
+  io::write_npz(file, ".npz", arrays, compressed);
+}

@@ -1,9 +1,8 @@
-#include "io/safetensors.h"
-
 #include <cstring>
 
 #include "core/util.h"
 #include "io/json.h"
+#include "io/output.h"
 
 namespace wootz::io {
 namespace {
@@ -73,8 +72,6 @@ std::map<std::string, std::string> parse_metadata(const Reader& file, const Json
   return metadata;
 }
 
-}  // namespace
-
 void write_safetensors(Output& output, const Safetensors& contents) {
   if (contents.arrays.contains(kMetadataKey))
     fail("save_safetensors: no array may be named {}", kMetadataKey);
@@ -93,12 +90,7 @@ void write_safetensors(Output& output, const Safetensors& contents) {
                     {"data_offsets", {offset, offset + a.nbytes()}}};
     offset += a.nbytes();
   }
-  std::string text;
-  try {
-    text = header.dump();
-  } catch (const Json::type_error&) {
-    fail("save_safetensors: names and metadata must be UTF-8");
-  }
+  std::string text = dump_json("save_safetensors", header);
   text.resize(round_up(std::ssize(text), sizeof(uint64_t)), ' ');
   if (text.size() > kMaxHeaderBytes)
     fail("save_safetensors: the header would take {} bytes, and the limit is {}", text.size(),
@@ -108,6 +100,7 @@ void write_safetensors(Output& output, const Safetensors& contents) {
   for (const auto* entry : order) output.write_elements(entry->second);
 }
 
+}  // namespace
 }  // namespace wootz::io
 
 namespace wootz {

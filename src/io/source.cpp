@@ -32,6 +32,7 @@ class FileReader final : public Reader {
     if (file_.number < 0) io::fail_to("load", path_);
     opened_ = status();
     if (!S_ISREG(opened_.st_mode)) io::reject(*this, "it is not a regular file");
+    posix_fadvise(file_.number, 0, 0, POSIX_FADV_SEQUENTIAL);
   }
 
   std::string name() const override { return path_; }

@@ -10,6 +10,7 @@ from gpt2 import Gpt2, distance_from_transformers
 from support import assert_close, run_python
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CONFIG = {"n_layer": 2, "n_head": 4, "layer_norm_epsilon": 1e-5}
 WIDTH, VOCABULARY = 64, 500
 
@@ -79,8 +80,10 @@ def test_demo():
     assert printed.count("ms, NumPy") == 5
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/products.md"])
-def test_the_code_in_the_docs_runs(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     exec("\n".join(blocks), {})

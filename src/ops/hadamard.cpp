@@ -54,7 +54,7 @@ array transformed(const array& a, double scale, Dtype dtype, Where s) {
 
 array hadamard_transform(const array& a, std::optional<double> scale, Where s) {
   if (a.dtype() == complex64) fail("hadamard_transform: expected real values, got complex64");
-  const array values = is_floating(a.dtype()) ? a : astype(a, float32, s);
+  array values = is_floating(a.dtype()) ? a : astype(a, float32, s);
   if (a.size() == 0) return values;
   const int64_t length = a.ndim() == 0 ? 1 : a.shape(-1);
   const int64_t odd = length / (length & -length);

@@ -78,9 +78,13 @@ class Matmul final : public CpuKernel {
     const int64_t pieces = (shares.empty() ? kernel_.batch_count() : static_cast<int64_t>(shares.size())) *
                            down * across * splits_;
     constexpr int64_t kTaskWork = 1 << 19, kPieceOverhead = 1 << 12;
-    const int64_t work = std::clamp(kernel_.m, kMaxVectors, method_->piece_rows) *
-                         std::clamp(kernel_.n, kMaxVectors, std::max(method_->piece_columns, kMaxVectors)) *
-                         std::min(kernel_.k, method_->piece_depth);
+    // The GEMM computes whole panels.
+    constexpr int64_t kPanelColumns = 32;
+    const int64_t computed_columns = kernel_.n > kMaxVectors ? round_up(kernel_.n, kPanelColumns) : kernel_.n;
+    const int64_t work =
+        std::clamp(kernel_.m, kMaxVectors, method_->piece_rows) *
+        std::clamp(computed_columns, kMaxVectors, std::max(method_->piece_columns, kMaxVectors)) *
+        std::min(kernel_.k, method_->piece_depth);
     const int64_t per_task = ceil_div(kTaskWork, work + kPieceOverhead);
     parallel_for(ceil_div(pieces, per_task), [&](int64_t task) {
       const Tile tile = start_task();

@@ -226,11 +226,42 @@ def test_shapeless():
     assert_equal(through_a_file(lambda x: x + bias, X, shapeless=True)(Y[:3])[0], get(Y[:3] + bias))
 
     # Over one element, each of these looks elementwise.
-    for fun in (lambda x: x.sum(keepdims=True), mx.sort, mx.zeros_like, lambda x: x.reshape(1)):
-        imported = through_a_file(fun, bias[:1], shapeless=True)
-        assert_same_results(imported(bias[1:2]), fun(bias[1:2]))
-        with pytest.raises(ValueError, match="a trace of its own"):
-            imported(bias)
+    for fun in (lambda x: x.sum(keepdims=True), mx.sort, mx.zeros_like):
+        assert_same_results(through_a_file(fun, bias[:1], shapeless=True)(bias), fun(bias))
+    with pytest.raises(ValueError, match="a trace of its own"):
+        through_a_file(lambda x: x.reshape(1), bias[:1], shapeless=True)(bias)
+
+
+def test_a_shapeless_model_takes_other_batches_and_lengths():
+    weight, positions = normal(8, 8), normal(64, 8)
+
+    def model(x, scale):
+        batch, length, _ = x.shape
+        x = mx.fast.rms_norm(x + positions[:length], None, 1e-5) @ weight
+        heads = x.reshape(batch, length, 2, 4).swapaxes(1, 2)
+        scores = mx.softmax(mx.tril(heads @ heads.mT), -1) * scale[:, None, None, None]
+        return (scores @ heads).mean(2) * mx.array([1, 2, 3, 4]), x[:, -1]
+
+    imported = through_a_file(model, normal(1, 8, 8), normal(1), shapeless=True)
+    for batch, length in [(1, 8), (1, 1), (3, 2), (40, 64)]:
+        arguments = normal(batch, length, 8), normal(batch)
+        for got, expected in zip(imported(*arguments), model(*arguments), strict=True):
+            assert_close(got, get(expected), 16)
+    with pytest.raises(ValueError, match=r"\(float32 \(n, m, 8\), float32 \(n\)\)"):
+        imported(normal(2, 3, 8), normal(3))
+    with pytest.raises(ValueError, match="outside"):
+        imported(normal(1, 65, 8), normal(1))
+
+
+@pytest.mark.parametrize(
+    "fun",
+    [lambda x: x[:, ::2], lambda x: x[:, :100].sum(1), lambda x: x.cumsum(1) * x.shape[1] ** -0.5],
+)
+def test_a_length_that_no_polynomial_follows_stays_fixed(fun):
+    imported, x = through_a_file(fun, normal(2, 6), shapeless=True), normal(5, 6)
+    assert_same_results(imported(x), fun(x))
+    with pytest.raises(ValueError, match=r"float32 \(n, 6\)"):
+        imported(normal(2, 200))
 
 
 def test_transforms_of_an_imported_function():

@@ -33,9 +33,13 @@ struct FunctionTrace {
   bool any_lengths = false;
   std::vector<Step> steps;
   std::vector<int64_t> outputs;
+  /// If some lengths may change: for each axis of each input in turn, which variable it is, or -1.
+  Shape variables;
+  /// How the trace's numbers then follow, as docs/files.md describes.
+  std::vector<Shape> formulas;
 };
 
-/// With `shapeless`, the trace takes other lengths too if `fun` is elementwise.
+/// With `shapeless`, the trace takes other lengths too, as far as calling `fun` with some shows how.
 FunctionTrace trace_function(const KeywordFunction& fun, const ArrayList& args,
                              const NamedArrays& kwargs = {}, bool shapeless = false);
 

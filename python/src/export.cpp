@@ -162,12 +162,12 @@ nb::object import_from(nb::handle file, bool return_metadata) {
 }  // namespace
 
 void bind_export(nb::module_& module) {
-  module.def(
-      "export_function", &export_to, "file_or_callback"_a, "fun"_a, "args"_a, nb::kw_only(),
-      "shapeless"_a = false, "metadata"_a = nb::none(), "kwargs"_a,
-      "Saves what `fun` does with arrays like the given ones, and the arrays that it captures.\n\n"
-      "With `shapeless`, an elementwise function takes other lengths too. A callback gets the trace as "
-      "dicts, and no file is written.");
+  module.def("export_function", &export_to, "file_or_callback"_a, "fun"_a, "args"_a, nb::kw_only(),
+             "shapeless"_a = false, "metadata"_a = nb::none(), "kwargs"_a,
+             "Saves what `fun` does with arrays like the given ones, and the arrays that it captures.\n\n"
+             "With `shapeless`, `fun` is called with several lengths, to learn to take others. A callback "
+             "gets the trace as "
+             "dicts, and no file is written.");
   bind_exporter(module);
   module.def("import_function", &import_from, "file"_a, "return_metadata"_a = false,
              nb::sig("def import_function(file: object, return_metadata: bool = False) -> typing.Any"),

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "io/export/program.h"
-#include "io/export/stored.h"
+#include "io/export/scaling.h"
 
 namespace wootz {
 namespace {
@@ -22,19 +22,29 @@ FunctionTrace signature_of(const ArrayList& args, const NamedArrays& kwargs) {
 }
 
 bool accepts(const FunctionTrace& trace, const FunctionTrace& call) {
-  return trace.keywords == call.keywords &&
-         std::ranges::equal(trace.inputs, call.inputs, [&](const Form& a, const Form& b) {
-           return trace.any_lengths ? a.dtype == b.dtype && a.shape.size() == b.shape.size() : a == b;
-         });
+  if (trace.keywords != call.keywords) return false;
+  if (!trace.variables.empty()) return io::scales_to(trace, call.inputs);
+  return std::ranges::equal(trace.inputs, call.inputs, [&](const Form& a, const Form& b) {
+    return trace.any_lengths ? a.dtype == b.dtype && a.shape.size() == b.shape.size() : a == b;
+  });
 }
 
 std::string spelled(const FunctionTrace& call) {
   const size_t positional = call.inputs.size() - call.keywords.size();
   std::vector<std::string> arguments;
   arguments.reserve(call.inputs.size());
-  for (size_t i = 0; i < call.inputs.size(); ++i)
-    arguments.push_back((i < positional ? "" : call.keywords[i - positional] + "=") +
-                        io::describe(call.inputs[i]));
+  for (size_t i = 0, axis = 0; i < call.inputs.size(); ++i) {
+    std::string form = io::describe(call.inputs[i]);
+    if (!call.variables.empty()) {
+      std::vector<std::string> lengths;
+      for (const int64_t length : call.inputs[i].shape) {
+        const int64_t variable = call.variables[axis++];
+        lengths.push_back(variable < 0 ? std::to_string(length) : std::string(1, "nmk"[variable]));
+      }
+      form = fmt::format("{} ({})", call.inputs[i].dtype, fmt::join(lengths, ", "));
+    }
+    arguments.push_back((i < positional ? "" : call.keywords[i - positional] + "=") + form);
+  }
   return fmt::format("({}){}", fmt::join(arguments, ", "), call.any_lengths ? " with any lengths" : "");
 }
 
@@ -95,7 +105,7 @@ ArrayList ImportedFunction::operator()(const ArrayList& args, const NamedArrays&
     std::ranges::transform(traces, std::back_inserter(known), spelled);
     fail(
         "imported function: expected the arguments {}, got {}. Each set of shapes needs a trace of its own, "
-        "unless the function is elementwise and was exported as shapeless",
+        "unless the function was exported as shapeless",
         fmt::join(known, " or "), spelled(call));
   }
   ArrayList inputs = args;
@@ -109,7 +119,10 @@ ImportedFunction import_function(const Source& file) {
   const auto state = std::make_shared<ImportedFunction::State>();
   state->program = io::load_program(file);
   for (const FunctionTrace& trace : state->program.traces)
-    state->compiled.push_back(compile([&trace](const ArrayList& inputs) { return io::run(trace, inputs); }));
+    state->compiled.push_back(compile([&trace](const ArrayList& inputs) {
+      if (trace.variables.empty()) return io::run(trace, inputs);
+      return io::run(io::scaled_to(trace, signature_of(inputs, {}).inputs), inputs);
+    }));
   ImportedFunction function;
   function.state_ = state;
   return function;

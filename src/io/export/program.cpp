@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "core/util.h"
-#include "io/export/stored.h"
+#include "io/export/scaling.h"
 #include "io/json.h"
 #include "io/npy.h"
 
@@ -32,11 +32,12 @@ class Encoder {
   Json encode(const FunctionTrace& trace) {
     Json steps = Json::array();
     for (const Step& step : trace.steps) steps.push_back(encode(step));
-    return {{"inputs", to_json(trace.inputs)},
-            {"keywords", trace.keywords},
-            {"any_lengths", trace.any_lengths},
-            {"steps", std::move(steps)},
-            {"outputs", trace.outputs}};
+    Json formulas = Json::array();
+    for (const Shape& each : trace.formulas) formulas.push_back(to_json(each));
+    return {{"inputs", to_json(trace.inputs)},  {"keywords", trace.keywords},
+            {"any_lengths", trace.any_lengths}, {"steps", std::move(steps)},
+            {"outputs", trace.outputs},         {"variables", to_json(trace.variables)},
+            {"formulas", std::move(formulas)}};
   }
 
   NamedArrays arrays;
@@ -113,6 +114,10 @@ Program program_of(const Json& root, const NamedArrays& arrays) {
     FunctionTrace trace{forms_of(fields.at("inputs")), fields.at("keywords"), fields.at("any_lengths")};
     for (const Json& step : list_of(fields.at("steps"))) trace.steps.push_back(step_of(step, arrays));
     trace.outputs = numbers_of(fields.at("outputs"));
+    trace.variables = integers_of(fields.value("variables", Json::array()));
+    for (const Json& each : fields.value("formulas", Json::array()))
+      trace.formulas.push_back(integers_of(each));
+    check_scaling(trace);
     validate(trace);
     program.traces.push_back(std::move(trace));
   }

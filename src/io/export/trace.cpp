@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "io/export/stored.h"
+#include "io/export/scaling.h"
 #include "io/export/walk.h"
 #include "runtime/runtime.h"
 #include "transforms/tapes.h"
@@ -180,7 +180,16 @@ FunctionTrace trace_function(const KeywordFunction& fun, const ArrayList& args, 
     return fun({traced.begin(), traced.begin() + std::ssize(args)}, named);
   };
   FunctionTrace trace = io::trace_once(flat, inputs);
-  if (shapeless) trace = io::trace_for_any_lengths(flat, inputs, trace).value_or(trace);
+  if (shapeless) {
+    const auto trace_at = [&](const std::vector<io::Form>& forms) {
+      ArrayList blanks;
+      for (const auto& [dtype, shape] : forms) blanks.push_back(zeros(shape, dtype));
+      return io::trace_once(flat, blanks);
+    };
+    std::optional<FunctionTrace> general = io::trace_for_any_lengths(flat, inputs, trace);
+    if (!general) general = io::fit_scaling(trace_at, trace.inputs);
+    trace = general.value_or(trace);
+  }
   trace.keywords = std::move(keywords);
   return trace;
 }

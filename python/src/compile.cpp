@@ -85,7 +85,7 @@ nb::object call_compiled(CompileCache& cache, nb::handle fun, nb::handle state_i
 }  // namespace
 
 void bind_compile(nb::module_& module) {
-  nb::class_<CompileCache>(module, "_CompileCache");
+  const nb::class_<CompileCache> registered(module, "_CompileCache");
   // Parameters with no names are positional only, so the function's own keywords cannot clash.
   const nb::object call = nb::cpp_function(
       [](CompileCache& cache, const nb::tuple& parts, const nb::args& args, const nb::kwargs& kwargs) {

@@ -69,10 +69,10 @@ nb::object call_with_gradients(nb::handle fun, const nb::list& chosen, bool with
   nb::dict by_name;
   for (size_t i = 0; i < chosen.size(); ++i)
     nb::isinstance<nb::str>(chosen[i]) ? void(by_name[chosen[i]] = all[i]) : by_number.append(all[i]);
-  nb::object gradients = by_number.size() == 0   ? nb::none()
+  nb::object gradients = by_number.empty()       ? nb::none()
                          : by_number.size() == 1 ? nb::object(by_number[0])
                                                  : nb::tuple(by_number);
-  if (by_name.size() > 0) gradients = nb::make_tuple(gradients, by_name);
+  if (!by_name.empty()) gradients = nb::make_tuple(gradients, by_name);
   return with_value ? nb::make_tuple(value, gradients) : gradients;
 }
 

@@ -27,8 +27,9 @@ constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<Sum>());
 template <class Sum>
 constexpr int64_t kColumns = 2 * kLanes<Sum>;
 
-/// With `kPairs`, each packed word holds two bfloat16 that are neighbours in k.
-template <class Sum, bool kPairs, int kRowCount>
+/// With `kPairs`, each packed word holds two bfloat16 that are neighbours in k. With `kNarrow`, the
+/// tile has only its left vector of columns.
+template <class Sum, bool kPairs, int kRowCount, bool kNarrow = false>
 void multiply_rows(const Microkernel::Tile& tile, int64_t total_steps) {
   constexpr hn::ScalableTag<Sum> d;
   constexpr int64_t kSteps = kPairs ? kDepth / 2 : kDepth;
@@ -66,7 +67,7 @@ void multiply_rows(const Microkernel::Tile& tile, int64_t total_steps) {
       for (int row = 0; row < kRowCount; ++row) {
         const V value = hn::Set(d, a[row * kSteps + step]);
         left[row] = add_product(value, b_left, left[row]);
-        right[row] = add_product(value, b_right, right[row]);
+        if constexpr (!kNarrow) right[row] = add_product(value, b_right, right[row]);
       }
     }
   }
@@ -91,7 +92,10 @@ void multiply(const Microkernel::Tile& tile) {
   static constexpr auto kByRows = []<int... kCount>(std::integer_sequence<int, kCount...>) {
     return std::array{multiply_rows<Sum, kPairs, kCount + 1>...};
   }(std::make_integer_sequence<int, kRows>());
-  kByRows[tile.row_count - 1](tile, kPairs ? (tile.total_depth + 1) / 2 : tile.total_depth);
+  const int64_t steps = kPairs ? (tile.total_depth + 1) / 2 : tile.total_depth;
+  if (tile.row_count == kRows && tile.column_count <= kLanes<Sum>)
+    return multiply_rows<Sum, kPairs, kRows, true>(tile, steps);
+  kByRows[tile.row_count - 1](tile, steps);
 }
 
 /// Converts and scales `count` elements, and pads them with zeros to `kPadded`.

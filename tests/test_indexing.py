@@ -179,6 +179,43 @@ def test_along_an_axis(axis):
     assert_equal(mx.put_along_axis(x, picks, -picks, axis), values)
 
 
+@pytest.mark.each_target
+@pytest.mark.parametrize("shape", [(9000, 4), (700, 7, 9), (3, 20000), (130, 257)], ids=str)
+def test_along_many_rows(shape):
+    rng = np.random.default_rng(8)
+    for axis, step in [(-1, 1), (-1, -1), (0, 1)]:
+        values, updates = sample(rng, shape, "float32"), sample(rng, shape, "float32")
+        order = rng.integers(-shape[axis], shape[axis], shape, np.int32)
+        x, picks, order = put(values), mx.array(order)[..., ::step], order[..., ::step]
+        assert_equal(mx.take_along_axis(x, picks, axis), np.take_along_axis(values, order, axis))
+        np.put_along_axis(values, order, updates, axis)
+        assert_equal(mx.put_along_axis(x, picks, put(updates), axis), values)
+
+
+def test_a_mask_takes_values_with_spare_axes():
+    for mask, shape in [
+        (np.array(False), (0, 1, 1)),
+        (np.array(True), (1, 1, 3)),
+        (np.array([True, False]), (1, 1, 3)),
+    ]:
+        values = np.zeros((2, 3), np.float32)
+        x = put(values)
+        x[mx.array(mask)] = mx.ones(shape)
+        values[mask] = np.ones(shape)
+        assert_equal(x, values)
+
+
+def test_a_compiled_function_cannot_read_through_a_mask():
+    with pytest.raises(ValueError, match="reading through a mask must count"):
+        mx.compile(lambda x: x[x > 0])(mx.ones(3))
+
+
+def test_an_update_is_one_thick_on_a_started_axis_that_it_lacks():
+    x, start = mx.zeros((3, 3)), mx.array([1])
+    assert mx.slice_update(x, mx.ones(2), start, (0,)).tolist() == [[0, 0, 0], [1, 1, 0], [0, 0, 0]]
+    assert mx.slice_update(x, mx.array(1), start, (1,)).tolist() == [[0, 1, 0]] * 3
+
+
 @pytest.mark.parametrize("axes", [(0,), (2,), (2, 0), (0, 1, 2), ()])
 def test_slices_with_starts_in_an_array(axes):
     values, size = sample(np.random.default_rng(4), (5, 6, 7), "float16"), (2, 3, 4)
@@ -227,6 +264,11 @@ def test_bincount():
     bins, weights = rng.integers(0, 9, 200000), rng.random(200000, np.float32)
     assert_equal(mx.bincount(put(bins, "uint8"), minlength=12), np.bincount(bins, minlength=12))
     assert_close(mx.bincount(put(bins, "int64"), put(weights)), np.bincount(bins, weights), 1)
+    for count, length in [(65535, 9), (65536, 8192), (131073, 8193)]:
+        assert_equal(
+            mx.bincount(put(bins[:count], "int32"), minlength=length),
+            np.bincount(bins[:count], minlength=length),
+        )
     assert get(mx.bincount(mx.array([]), minlength=2)).tolist() == [0, 0]
 
 

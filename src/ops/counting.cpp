@@ -7,6 +7,37 @@
 #include "wootz/scan.h"
 
 namespace wootz {
+namespace {
+
+/// A transform that refuses speaks of `count`, an array that its caller has never seen.
+int64_t count_now(const array& count) {
+  try {
+    return count.item<int64_t>();
+  } catch (const std::invalid_argument& refusal) {
+    fail(
+        "nonzero, unique and reading through a mask must count elements to know their shape; `where` need "
+        "not. {}",
+        refusal.what());
+  }
+}
+
+/// The sum of the `weights` in each of `length` bins, in their dtype.
+array tally(const array& bins, const array& weights, int64_t length, Where s) {
+  // A CPU's threads can share the work only if each has bins of its own. So each row of this many
+  // elements gets a set, if those are few beside it.
+  constexpr int64_t kRow = 1 << 16, kMostBins = kRow / 8;
+  const int64_t rows =
+      to_stream(s).device.type == Device::cpu && length <= kMostBins ? bins.size() / kRow : 0;
+  if (rows == 0) return scatter(zeros({length}, weights.dtype(), s), {bins}, weights, {0}, Update::Add, 0, s);
+  const std::vector<array> at = split(bins, Shape{rows * kRow}, 0, s);
+  const std::vector<array> added = split(broadcast_to(weights, bins.shape(), s), Shape{rows * kRow}, 0, s);
+  const array sets = scatter(zeros({rows, length}, weights.dtype(), s),
+                             {reshape(ops::iota(rows, s), {rows, 1}, s), reshape(at[0], {rows, kRow}, s)},
+                             reshape(added[0], {rows, kRow}, s), {0, 1}, Update::Add, 0, s);
+  return scatter(sum(sets, Axes{0}, false, s), {at[1]}, added[1], {0}, Update::Add, 0, s);
+}
+
+}  // namespace
 
 std::vector<array> nonzero(const array& a, Where s) {
   constexpr int64_t kBlock = family::Nonzero::kBlock;
@@ -19,7 +50,7 @@ std::vector<array> nonzero(const array& a, Where s) {
                    sum(parts[1], {}, true, s)},
                   0, s);
   const array starts = cumsum(counts, 0, false, true, s);
-  const auto count = ops::slice_axis(starts, 0, starts.size() - 1, starts.size(), s).item<int64_t>();
+  const int64_t count = count_now(ops::slice_axis(starts, 0, starts.size() - 1, starts.size(), s));
   array rest = ops::call("nonzero", std::make_shared<Family>(Family{family::Nonzero{}}), {mask, starts},
                          dtype, {count}, s);
 
@@ -46,13 +77,10 @@ array bincount(const array& a, const std::optional<array>& weights, int64_t minl
     if (range[0] < 0) fail("bincount: expected no negative element, got {}", range[0]);
     length = std::max(length, Scalar(range[1] + 1).as<int64_t>());
   }
-  if (!weights)
-    return scatter(zeros({length}, ops::iota(a.size(), s).dtype(), s), {bins}, array(1), {0}, Update::Add, 0,
-                   s);
+  if (!weights) return tally(bins, array(1, ops::iota(a.size(), s).dtype()), length, s);
   // A bin may take any number of weights, one by one.
   const Dtype dtype = is_inexact(weights->dtype()) ? weights->dtype() : float32;
-  const array totals = zeros({length}, promote_types(dtype, float64), s);
-  return astype(scatter(totals, {bins}, *weights, {0}, Update::Add, 0, s), dtype, s);
+  return astype(tally(bins, astype(*weights, promote_types(dtype, float64), s), length, s), dtype, s);
 }
 
 }  // namespace wootz

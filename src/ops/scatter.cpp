@@ -205,7 +205,10 @@ array slice(const array& a, const array& starts, const Axes& axes, const Shape& 
 
 array slice_update(const array& a, const array& update, const array& starts, const Axes& axes, Where s) {
   Shape size = update.shape();
-  for (int axis = a.ndim() - update.ndim(); axis-- > 0;) size.insert_at(0, a.shape(axis));
+  // An axis that the update lacks is filled, unless the block has a start on it.
+  const uint64_t started = ops::axis_bits("slice_update", axes, a.ndim());
+  for (int axis = a.ndim() - update.ndim(); axis-- > 0;)
+    size.insert_at(0, ops::has_axis(started, axis) ? 1 : a.shape(axis));
   const Block block("slice_update", a, starts, axes, size, s);
   array values = broadcast_to(astype(update, a.dtype(), s), size, s);
   if (axes.empty()) return slice_update(a, values, Shape(size.size(), 0), size, {}, s);
@@ -230,10 +233,14 @@ array masked_assign(const array& a, const array& mask, const array& values, Wher
         "masked_assign: expected a bool mask with the leading axes of shape {}, got {} of shape {}",
         to_string(a.shape()), mask.dtype(), to_string(mask.shape()));
   }
+  if (mask.ndim() == 0)
+    return squeeze(masked_assign(expand_dims(a, {0}, s), flatten(mask, 0, -1, s), values, s), Axes{0}, s);
   Shape item(a.shape().begin() + mask.ndim(), a.shape().end());
   Shape spread = mask.shape();
   spread.resize(a.ndim(), 1);
   array source = astype(values, a.dtype(), s);
+  while (source.shape().size() > item.size() + 1 && source.shape(0) == 1)
+    source = squeeze(source, Axes{0}, s);
   const bool is_list = source.shape().size() > item.size() && source.shape(0) != 1;
   item.insert_at(0, is_list ? source.shape(0) : 1);
   source = ops::broadcast_for("masked_assign", "the values", source, item, s);

@@ -22,7 +22,7 @@ class Gather final : public CpuKernel {
 
   void run(const Arguments& arguments) const override {
     constexpr int64_t kBytesPerTask = 1 << 18;
-    const int64_t count = picker_.count();
+    const int64_t count = picker_.count;
     const int64_t bytes = picker_.run * item_;
     const int64_t per_task = ceil_div(kBytesPerTask, std::max(bytes, kCacheLine / 4));
     const bool past_cache = count * bytes >= kStreamFrom;

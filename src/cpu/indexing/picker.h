@@ -10,15 +10,25 @@ class Picker {
   /// Offsets are found this many at a time, so that what uses them can look ahead.
   static constexpr int64_t kBatch = 256;
 
+  /// One array's way through the picks. Its axes are merged for it alone, so that short lines in
+  /// another array cost it nothing. It has at least two.
+  struct Walk {
+    Walk(Shape picks, Layout given);
+
+    Shape shape;
+    Layout layout;
+  };
+
   /// `op` names the operation in errors. `beside` lays another array over the same index space.
   Picker(std::string_view op, GatherKernel kernel, Layout beside);
 
-  /// The offsets in the indexed array of `count` picks from `first` on. Throws for a bad index.
-  void locate(const Arguments& arguments, int64_t first, int64_t count, int64_t* offsets) const;
-  void locate_beside(int64_t first, int64_t count, int64_t* offsets) const;
-  int64_t count() const { return element_count(kernel_.shape); }
+  /// The offsets in the indexed array of a `batch` of picks from `first` on. Throws for a bad index.
+  void locate(const Arguments& arguments, int64_t first, int64_t batch, int64_t* offsets) const;
+  void locate_beside(int64_t first, int64_t batch, int64_t* offsets) const;
   std::string listing() const;
 
+  /// The picks in all, and for each position on their first axis.
+  int64_t count, row;
   /// The elements of one pick, and the steps between them in the two arrays.
   int64_t run = 1;
   int64_t run_stride;
@@ -26,8 +36,9 @@ class Picker {
 
  private:
   std::string_view op_;
-  GatherKernel kernel_;
-  Layout beside_;
+  std::vector<IndexOperand> indices_;
+  /// Of each of those, then of the indexed array, and last of the one beside it.
+  std::vector<Walk> walks_;
 };
 
 }  // namespace wootz::cpu

@@ -71,6 +71,17 @@ void update_picks(const Picker& picker, char* target, const int64_t* to, const c
 
 }  // namespace
 
+/// Widens `low` and `high` to take in the offsets.
+void widen_span(const int64_t* offsets, int64_t count, int64_t& low, int64_t& high) {
+  const Tag<int64_t> d;
+  auto lows = hn::Set(d, low), highs = hn::Set(d, high);
+  for (int64_t i = 0; i < count; i += kLanes<int64_t>) {
+    const auto some = hn::LoadNOr(hn::Set(d, offsets[0]), d, offsets + i, count - i);
+    lows = hn::Min(lows, some), highs = hn::Max(highs, some);
+  }
+  low = hn::ReduceMin(d, lows), high = hn::ReduceMax(d, highs);
+}
+
 auto choose_update(Mode mode, Dtype dtype) {
   if (mode == Mode::Assign)
     return with_word_type(size_of(dtype), []<class T>(T) { return &update_picks<Mode::Assign, T>; });
@@ -94,6 +105,7 @@ namespace wootz::cpu {
 namespace {
 
 HWY_EXPORT(choose_update);
+HWY_EXPORT(widen_span);
 
 Picker picker_for(const family::Scatter& family, const CallKernel& call) {
   Layout values = call.inputs[1].layout;
@@ -103,7 +115,8 @@ Picker picker_for(const family::Scatter& family, const CallKernel& call) {
   return {family.name(), std::move(picks), std::move(values)};
 }
 
-/// Every thread walks all the picks in order, and makes those that land in its share of the cache
+/// Where rows of picks land one after another, as along an axis, each thread takes some rows. Else
+/// every thread walks all the picks in order, and makes those that land in its share of the cache
 /// lines. So each element gets its values in the same order, however many threads there are.
 class Scatter final : public CpuKernel {
  public:
@@ -118,31 +131,43 @@ class Scatter final : public CpuKernel {
     const int64_t most = picker_.run * item >= 2 * kCacheLine                         ? thread_count()
                          : element_count(call.outputs[0].shape) * item > kCachedBytes ? kSharesOfShortPicks
                                                                                       : 1;
-    shares_ = std::clamp<int64_t>(picker_.count() * picker_.run * item / kBytesPerShare, 1,
+    shares_ = std::clamp<int64_t>(picker_.count * picker_.run * item / kBytesPerShare, 1,
                                   std::min<int64_t>(most, thread_count()));
   }
 
   void run(const Arguments& arguments) const override {
-    constexpr int64_t kChecksPerTask = 64 * Picker::kBatch;
-    const int64_t count = picker_.count();
+    constexpr int64_t kPicksPerTask = 64 * Picker::kBatch;
+    const int64_t count = picker_.count;
+    const int64_t per_task = picker_.row < count ? round_up(kPicksPerTask, picker_.row) : kPicksPerTask;
+    const int64_t tasks = ceil_div(count, per_task);
     const auto in_batches = [&](int64_t first, int64_t last, auto use) {
       int64_t to[Picker::kBatch];
-      for (; first < last; first += Picker::kBatch) {
+      for (last = std::min(last, count); first < last; first += Picker::kBatch) {
         picker_.locate(arguments, first, std::min(Picker::kBatch, last - first), to);
         use(first, std::min(Picker::kBatch, last - first), to);
       }
     };
     // The output may be the base's own buffer, which a bad index must leave as it was.
-    parallel_for(ceil_div(count, kChecksPerTask), [&](int64_t task) {
-      in_batches(task * kChecksPerTask, std::min(count, (task + 1) * kChecksPerTask), [](auto...) {});
-    });
-    parallel_for(shares_, [&](int64_t share) {
-      in_batches(0, count, [&](int64_t first, int64_t batch, int64_t* to) {
-        int64_t from[Picker::kBatch];
-        picker_.locate_beside(first, batch, from);
-        if (shares_ > 1) batch = keep_share(share, to, from, batch);
-        update_(picker_, arguments.buffers[out_], to, arguments.buffers[values_], from, batch);
+    std::vector<std::pair<int64_t, int64_t>> spans(tasks);
+    parallel_for(tasks, [&](int64_t task) {
+      int64_t low = INT64_MAX, high = INT64_MIN;
+      in_batches(task * per_task, (task + 1) * per_task, [&](int64_t, int64_t batch, const int64_t* to) {
+        HWY_DYNAMIC_DISPATCH(widen_span)(to, batch, low, high);
       });
+      spans[task] = {low, high};
+    });
+    const auto overlaps = [](const auto& earlier, const auto& later) {
+      return earlier.second >= later.first;
+    };
+    const bool by_rows = tasks >= shares_ && std::ranges::adjacent_find(spans, overlaps) == spans.end();
+    parallel_for(by_rows ? tasks : shares_, [&](int64_t part) {
+      in_batches(by_rows ? part * per_task : 0, by_rows ? (part + 1) * per_task : count,
+                 [&](int64_t first, int64_t batch, int64_t* to) {
+                   int64_t from[Picker::kBatch];
+                   picker_.locate_beside(first, batch, from);
+                   if (!by_rows && shares_ > 1) batch = keep_share(part, to, from, batch);
+                   update_(picker_, arguments.buffers[out_], to, arguments.buffers[values_], from, batch);
+                 });
     });
   }
 

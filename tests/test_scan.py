@@ -115,3 +115,13 @@ def test_arguments():
     assert mx.logcumsumexp(mx.arange(3)).dtype == mx.float32
     with pytest.raises(ValueError, match="cummax: axis 2 is out of range"):
         mx.cummax(mx.ones((2, 2)), 2)
+
+
+@pytest.mark.each_target
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 5, 7, 8])
+def test_short_adjacent_rows(length, dtype):
+    values = np.random.default_rng(9).integers(-9, 9, (11001, length)).astype(dtype)
+    x = put(values, dtype)
+    assert_equal(mx.cummax(x, 1), np.maximum.accumulate(values, 1))
+    assert_equal(mx.cumsum(x[1:], 1, inclusive=False), (values.cumsum(1) - values)[1:])

@@ -186,9 +186,55 @@ class Scan final : public CpuKernel {
   std::optional<PatchMap> load_, store_;
 };
 
+/// Short rows that lie one after another need neither tiles nor transposing.
+class PackedScan final : public CpuKernel {
+ public:
+  PackedScan(const family::Scan& family, const FusedKernel& map)
+      : in_(map.code[0].access),
+        out_(map.stores[0].access),
+        code_(scan_code(family.kind, map.code[0].dtype)),
+        item_(static_cast<int64_t>(size_of(map.code[0].dtype))),
+        rows_(map.shape[0]),
+        length_(map.shape[1]),
+        inclusive_(family.inclusive) {}
+
+  static bool suits(const family::Scan& family, const FusedKernel& map, Dtype result) {
+    const Instruction& first = map.code[0];
+    const auto is_packed = [&](const Access& access) {
+      return is_row_major(map.shape, map.strides_of(access));
+    };
+    // Each place in a row costs a step, which is too dear for logarithms.
+    return family.kind != family::Scan::Kind::LogSumExp && map.code.size() == 1 && first.kind == Kind::Load &&
+           first.dtype == result && map.shape[2] == 1 && map.shape[1] < kFewestLanes &&
+           2 * map.shape[1] <= scan_code(family.kind, result).vector_lanes && is_packed(first.access) &&
+           is_packed(map.stores[0].access);
+  }
+
+  void run(const Arguments& arguments) const override {
+    const int64_t per_task = kElementsPerTask / length_;
+    parallel_for(ceil_div(rows_, per_task), [&](int64_t task) {
+      const auto start = [&](const Access& access) {
+        return arguments.buffers[access.buffer] + (access.offset + task * per_task * length_) * item_;
+      };
+      code_.packed({start(in_), start(out_), length_, length_, std::min(per_task, rows_ - task * per_task),
+                    length_, 0, inclusive_});
+    });
+  }
+
+  std::string listing() const override { return fmt::format("  rows of {}, several to a vector\n", length_); }
+
+ private:
+  Access in_, out_;
+  ScanCode code_;
+  int64_t item_, rows_, length_;
+  bool inclusive_;
+};
+
 }  // namespace
 
 std::unique_ptr<CpuKernel> make_kernel(const family::Scan& family, const CallKernel& call) {
+  if (const FusedKernel map = family.oriented(call); PackedScan::suits(family, map, call.outputs[0].dtype))
+    return std::make_unique<PackedScan>(family, map);
   return std::make_unique<Scan>(family, call);
 }
 

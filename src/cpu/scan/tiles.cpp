@@ -94,6 +94,24 @@ struct Scanner {
     }
   }
 
+  static void packed(const ScanTile& tile) {
+    const hn::RebindToSigned<Tag<T>> di;
+    const int64_t length = tile.lanes, size = tile.lines * length, step = kLanes<T> / length * length;
+    const auto places = hn::Mod(hn::Iota(di, 0), hn::Set(di, length));
+    const auto at_place = [&](int64_t place)
+                              HWY_ATTR { return hn::RebindMask(d, hn::Eq(places, hn::Set(di, place))); };
+    const T* from = reinterpret_cast<const T*>(tile.from);
+    T* to = reinterpret_cast<T*>(tile.to);
+    for (int64_t i = 0; i < size; i += step) {
+      const int64_t count = std::min(step, size - i);
+      V sums = combine(identity(), hn::LoadN(d, from + i, count));
+      for (int64_t place = 1; place < length; ++place)
+        sums = hn::IfThenElse(at_place(place), combine(hn::Slide1Up(d, sums), sums), sums);
+      if (!tile.inclusive) sums = hn::IfThenElse(at_place(0), identity(), hn::Slide1Up(d, sums));
+      hn::StoreN(sums, d, to + i, count);
+    }
+  }
+
   static void reset(const ScanState& state, int64_t count) {
     const Tag<Carried> wide;
     for (int64_t i = 0; i < count; i += kLanes<T>) {
@@ -123,7 +141,7 @@ struct Scanner {
     }
   }
 
-  static constexpr ScanCode kCode{along, across, reset, advance};
+  static constexpr ScanCode kCode{along, across, packed, reset, advance, kLanes<T>};
 };
 
 }  // namespace

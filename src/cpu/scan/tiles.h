@@ -32,9 +32,13 @@ struct ScanCode {
   void (*along)(const ScanTile& tile, const ScanState& state);
   /// Scans each lane down the lines.
   void (*across)(const ScanTile& tile, const ScanState& state);
+  /// Scans adjacent lines of at most `vector_lanes`, several to a vector, in the order of `across`.
+  /// It writes no byte beyond them.
+  void (*packed)(const ScanTile& tile);
   void (*reset)(const ScanState& state, int64_t count);
   /// Moves on to the next chunk.
   void (*advance)(const ScanState& state, int64_t count);
+  int64_t vector_lanes;
 };
 
 ScanCode scan_code(family::Scan::Kind kind, Dtype lane);

@@ -145,3 +145,28 @@ def test_unique_counts_nans_as_one():
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call(mx.ones((2, 3)))
+
+
+@pytest.mark.parametrize("alike", [0, 15, 16, 64, 69])
+def test_unique_rows_that_begin_alike(alike):
+    rng = np.random.default_rng(9)
+    values = rng.integers(0, 3, (20, 70), np.int32)[rng.integers(0, 20, 50)]
+    values[:, :alike] = 1
+    for got, expected in zip(
+        mx.unique(put(values, "int32"), True, True, True, 0),
+        np.unique(values, True, True, True, 0),
+        strict=True,
+    ):
+        assert_equal(got, expected)
+
+
+@pytest.mark.parametrize("axis", [0, -1, None])
+def test_descending(axis):
+    values = np.random.default_rng(10).integers(0, 4, (5, 6), np.int32)
+    x = put(values, "int32")
+    assert_equal(mx.sort(x, axis, descending=True), -np.sort(-values, axis))
+    assert_equal(
+        mx.argsort(x, axis=axis, descending=True, stable=True),
+        np.argsort(-values, axis, kind="stable"),
+    )
+    assert_equal(mx.sort(x, axis, stable=False), np.sort(values, axis))

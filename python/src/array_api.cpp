@@ -116,17 +116,21 @@ void bind_keywords(nb::module_& module) {
   }
   // Arrays are values, and sorts are stable.
   for (const char* name : {"astype", "reshape"}) accept(module, name, "copy", ignore);
-  for (const char* name : {"sort", "argsort"}) {
-    accept(module, name, "stable", ignore);
-    accept(module, name, "descending",
-           [name](nb::handle descending, nb::handle x, const nb::kwargs& given, auto call) {
-             if (!nb::bool_(descending)) return call(x);
-             const Axes axis{given.contains("axis") ? nb::cast<int>(given["axis"]) : -1};
-             const array backwards = flip(nb::cast<array>(call(nb::cast(flip(to_array(x), axis)))), axis);
-             return nb::cast(std::string_view(name) == "sort"
-                                 ? backwards
-                                 : std::max<int64_t>(backwards.shape(axis[0]) - 1, 0) - backwards);
-           });
+  for (const bool positions : {false, true}) {
+    module.def(
+        positions ? "argsort" : "sort",
+        [positions](const ArrayLike& x, std::optional<int> axis, bool descending, bool /*stable*/, Where s) {
+          const auto order = positions ? argsort : sort;
+          if (!descending) return order(x, axis, s);
+          const Axes along{axis.value_or(0)};
+          const array backwards =
+              flip(order(flip(axis ? *x.value : flatten(x, 0, -1, s), along, s), along[0], s), along, s);
+          if (!positions) return backwards;
+          return subtract(array(std::max<int64_t>(backwards.shape(along[0]) - 1, 0), backwards.dtype()),
+                          backwards, s);
+        },
+        "x"_a, "axis"_a.none() = -1, nb::kw_only(), "descending"_a = false, "stable"_a = true,
+        "stream"_a = nb::none());
   }
   for (const char* name : {"sum", "prod"}) {
     accept(module, name, "dtype", [](nb::handle dtype, nb::handle x, const nb::kwargs&, auto call) {

@@ -3,6 +3,7 @@
 #include "kernel/families.h"
 #include "ops/call.h"
 #include "ops/families.h"
+#include "wootz/algebra.h"
 #include "wootz/indexing.h"
 #include "wootz/scan.h"
 
@@ -60,6 +61,33 @@ array search_by_rank(const array& sequence, const array& values, std::string_vie
   const std::vector<array> parts =
       split(ranks, Shape{side == "left" ? values.size() : sequence.size()}, 0, s);
   return searchsorted(parts[side == "left" ? 1 : 0], parts[side == "left" ? 0 : 1], side, s);
+}
+
+/// A matrix's rows in order, and whether each but the first repeats the one before.
+struct SortedRows {
+  array order, sorted, repeats;
+};
+
+SortedRows sort_rows(const array& rows, Where s) {
+  // A sort goes column by column, and the first few mostly decide it. They are tried first.
+  constexpr int64_t kFirstColumns = 16, kGrowth = 4;
+  const int64_t length = rows.shape(0), width = rows.shape(1);
+  const array indices = ops::iota(length, s);
+  for (int64_t used = kFirstColumns;; used *= kGrowth) {
+    const std::vector<array> columns = unstack(slice_axis(rows, 1, 0, used, s), 1, s);
+    const array order = columns.empty() ? indices : astype(lexical_order(columns, s), indices.dtype(), s);
+    // Sorting values is faster than sorting positions, which few callers need.
+    const array sorted = width == 1 ? sort(rows, 0, s) : take(rows, order, 0, s);
+    const array earlier = slice_axis(sorted, 0, 0, length - 1, s);
+    const array later = slice_axis(sorted, 0, 1, length, s);
+    const auto agree = [&](int64_t count) {
+      const array x = slice_axis(earlier, 1, 0, count, s), y = slice_axis(later, 1, 0, count, s);
+      return all(logical_or(equal(x, y, s), logical_and(isnan(x, s), isnan(y, s), s), s), Axes{1}, false, s);
+    };
+    const array repeats = agree(width);
+    if (used >= width || all(equal(agree(used), repeats, s), {}, false, s).item<bool>())
+      return {order, sorted, repeats};
+  }
 }
 
 }  // namespace
@@ -148,20 +176,9 @@ Unique unique(const array& given, std::optional<int> given_axis, Where s) {
   const array indices = ops::iota(length, s);
   if (length == 0) return {a, indices, reshape(indices, inverse_shape, s), indices};
 
-  const array slices = reshape(moveaxis(a, axis, 0, s), {length, a.size() / length}, s);
-  std::vector<array> columns;
-  columns.reserve(slices.shape(1));
-  for (int64_t i = 0; i < slices.shape(1); ++i)
-    columns.push_back(flatten(slice_axis(slices, 1, i, i + 1, s), 0, -1, s));
-  const array order = columns.empty() ? indices : astype(lexical_order(columns, s), indices.dtype(), s);
-  // Sorting values is faster than sorting positions, which few callers need.
-  const array sorted = columns.size() == 1 ? sort(slices, 0, s) : take(slices, order, 0, s);
-  const array earlier = slice_axis(sorted, 0, 0, length - 1, s);
-  const array later = slice_axis(sorted, 0, 1, length, s);
-  const array same =
-      logical_or(equal(earlier, later, s), logical_and(isnan(earlier, s), isnan(later, s), s), s);
-  const array is_first =
-      concatenate({ones({1}, bool_, s), logical_not(all(same, Axes{1}, false, s), s)}, 0, s);
+  const auto [order, sorted, repeats] =
+      sort_rows(reshape(moveaxis(a, axis, 0, s), {length, a.size() / length}, s), s);
+  const array is_first = concatenate({ones({1}, bool_, s), logical_not(repeats, s)}, 0, s);
 
   const array starts = nonzero(is_first, s)[0];
   const array ends =

@@ -154,3 +154,26 @@ def test_a_singular_covariance():
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_permutation_counts_in_integers():
+    with pytest.raises(TypeError, match="expected an integer or an array"):
+        random.permutation(2.5)
+
+
+def test_a_covariance_that_is_not_quite_definite():
+    cov = put(np.array([[1, 1.001], [1.001, 1]]))
+    drawn = get(random.multivariate_normal(mx.zeros(2), cov, (1000,), key=random.key(6)))
+    np.testing.assert_allclose(drawn[:, 0], drawn[:, 1], atol=1e-6)
+    assert 0.9 < drawn.std() < 1.1
+
+
+def test_the_derivatives_of_a_draw_where_eigenvalues_repeat():
+    def draw(cov):
+        return random.multivariate_normal(mx.zeros(3), cov, key=random.key(7))
+
+    standard, change = get(draw(mx.eye(3))), np.arange(9.0).reshape(3, 3)
+    tangent = mx.jvp(draw, [4 * mx.eye(3)], [put(change)])[1][0]
+    np.testing.assert_allclose(get(tangent), standard @ (change + change.T) / 8, atol=1e-5)
+    gradient = mx.grad(lambda cov: draw(cov).sum())(4 * mx.eye(3))
+    np.testing.assert_allclose(get(gradient), np.add.outer(standard, standard) / 8, atol=1e-6)

@@ -115,8 +115,10 @@ void bind_random(nb::module_& core) {
   module.def(
       "permutation",
       [](nb::handle x, int axis, Key key, Where s) {
-        return as_array(x) == nullptr && as_scalar(x) ? random::permutation(nb::cast<int64_t>(x), key, s)
-                                                      : random::permutation(to_array(x), axis, key, s);
+        if (as_array(x) != nullptr || !as_scalar(x)) return random::permutation(to_array(x), axis, key, s);
+        int64_t count = 0;
+        if (!nb::try_cast(x, count)) throw nb::type_error("permutation: expected an integer or an array");
+        return random::permutation(count, key, s);
       },
       "x"_a, "axis"_a = 0, WOOTZ_KEY, "An array shuffled along `axis`, or `arange(x)` shuffled.");
 }

@@ -6,8 +6,11 @@
 #include <numbers>
 
 #include "ops/common.h"
+#include "wootz/algebra.h"
+#include "wootz/linalg.h"
 #include "wootz/scan.h"
 #include "wootz/sort.h"
+#include "wootz/transforms.h"
 
 namespace wootz::random {
 namespace {
@@ -59,25 +62,26 @@ bool is_small_constant(const array& a) {
          std::abs(Scalar::read(&constant->bits, a.dtype()).as<double>()) <= kExactIntegers;
 }
 
-/// The symmetric root, by Newton-Schulz iteration.
+/// The symmetric root of a symmetric matrix. Negative eigenvalues, as rounding leaves, count as zero.
 array square_root(const array& cov, Where s) {
-  // Each round takes small eigenvalues 2.25 times nearer to the largest, so this reaches 1e-15 of it.
-  constexpr int kRounds = 48;
-  const int64_t n = cov.shape(-1);
-  const array identity = eye(n, n, 0, float64, s);
-  const auto times = [&](const array& a, double factor) { return multiply(a, array(factor, float64), s); };
-  // Rounding to float32 may have left a singular matrix slightly indefinite, which would diverge.
-  const array diagonal = multiply(cov, identity, s);
-  const array definite = add(cov, times(diagonal, static_cast<double>(n) * 0x1p-23), s);
-  const array trace = maximum(sum(diagonal, Axes{-2, -1}, true, s), array(0x1p-1000, float64), s);
-  array root = divide(definite, trace, s);
-  array inverse = identity;
-  for (int round = 0; round < kRounds; ++round) {
-    const array step = subtract(times(identity, 1.5), times(matmul(inverse, root, s), 0.5), s);
-    root = matmul(root, step, s);
-    inverse = matmul(step, inverse, s);
-  }
-  return astype(multiply(root, sqrt(trace, s), s), float32, s);
+  const Stream stream = to_stream(s);
+  const auto roots_of = [stream](const array& matrix) {
+    const auto [values, vectors] = linalg::eigh(matrix, "L", stream);
+    return std::pair(expand_dims(sqrt(maximum(values, array(0.0F), stream), stream), {-2}, stream), vectors);
+  };
+  // Eigenvectors have no derivative where eigenvalues repeat, as in an identity, but the root has:
+  // the X for which root X + X root is the change. That map is its own transpose.
+  const auto derivative = [=](const ArrayList& given, const ArrayList& change, auto&&...) {
+    const auto [roots, vectors] = roots_of(given[0]);
+    const array back = matrix_transpose(vectors), sums = roots + matrix_transpose(roots);
+    const array scaled = matmul(back, matmul(change[0], vectors)) / where(sums == 0, array(INFINITY), sums);
+    return ArrayList{matmul(vectors, matmul(scaled, back))};
+  };
+  const auto root = [=](const ArrayList& given) {
+    const auto [roots, vectors] = roots_of(given[0]);
+    return ArrayList{matmul(multiply(vectors, roots, stream), matrix_transpose(vectors, stream), stream)};
+  };
+  return custom_function(root, {.vjp = derivative, .jvp = derivative})({cov})[0];
 }
 
 /// One uniform value for each draw, and a search among the running sums of the weights.
@@ -171,8 +175,9 @@ array multivariate_normal(const array& mean, const array& cov, const Shape& shap
                                                          {cov.shape().begin(), cov.shape().end() - 2}));
   drawn.push_back(mean.shape(-1));
   const array rows = expand_dims(normal(drawn, float32, {}, {}, key, s), {-2}, s);
-  return add(astype(mean, float32, s),
-             squeeze(matmul(rows, square_root(astype(cov, float64, s), s), s), Axes{-2}, s), s);
+  const array wide = astype(cov, float64, s);
+  const array root = square_root(multiply(add(wide, matrix_transpose(wide, s), s), array(0.5F), s), s);
+  return add(astype(mean, float32, s), squeeze(matmul(rows, astype(root, float32, s), s), Axes{-2}, s), s);
 }
 
 array bernoulli(const array& p, const std::optional<Shape>& shape, Key key, Where s) {

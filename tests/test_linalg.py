@@ -164,3 +164,18 @@ def test_derivatives(name, dtype):
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call(mx.ones((2, 3)))
+
+
+@pytest.mark.parametrize("order", [None, 3])
+def test_the_norm_of_zeros_has_no_gradient(order):
+    gradient = mx.grad(lambda x: mx.linalg.norm(x, order, 1).sum())(mx.array([[0.0, 0], [0, -2]]))
+    np.testing.assert_allclose(get(gradient), [[0, 0], [0, -1]], atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("n", [1, 8, 9])
+def test_batches_of_tiny_matrices(n, dtype):
+    values = sample(np.random.default_rng(9), (30, n, n), dtype) + 4 * np.eye(n)[::-1]
+    x = put(values, dtype)
+    np.testing.assert_allclose(get(mx.linalg.inv(x)), np.linalg.inv(values), rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(get(mx.linalg.det(x)), np.linalg.det(values), rtol=1e-3)

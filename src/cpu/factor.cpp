@@ -33,6 +33,38 @@ void fortran(void* routine, const Args&... args) {
       address(args)..., 1, 1, 1, 1);
 }
 
+// A call to OpenBLAS costs more than all the arithmetic on a matrix of this side.
+constexpr int kTiny = 8;
+
+/// As getrf, for `m` by `n` elements by columns.
+template <class T>
+void eliminate(T* a, int m, int n, int* swaps) {
+  for (int k = 0; k < std::min(m, n); ++k) {
+    T* column = a + k * m;
+    const auto size = [&](int i) { return std::abs(std::real(column[i])) + std::abs(std::imag(column[i])); };
+    int pivot = k;
+    for (int i = k + 1; i < m; ++i) pivot = size(i) > size(pivot) ? i : pivot;
+    swaps[k] = pivot + 1;
+    for (int j = 0; j < n; ++j) std::swap(a[j * m + k], a[j * m + pivot]);
+    for (int i = k + 1; i < m; ++i) {
+      if (column[k] != T(0)) column[i] /= column[k];
+      for (int j = k + 1; j < n; ++j) a[j * m + i] -= column[i] * a[j * m + k];
+    }
+  }
+}
+
+/// As trsm, for `n` right-hand sides of `m` elements.
+template <class T>
+void substitute(const family::Factor& how, const T* triangle, T* b, int m, int n) {
+  for (int step = 0; step < m; ++step) {
+    const int k = how.upper ? m - 1 - step : step;
+    for (T* x = b; x < b + n * m; x += m) {
+      if (!how.unit) x[k] /= triangle[k * m + k];
+      for (int i = how.upper ? 0 : k + 1; i < (how.upper ? k : m); ++i) x[i] -= triangle[k * m + i] * x[k];
+    }
+  }
+}
+
 template <class T>
 class Factor final : public CpuKernel {
  public:
@@ -79,7 +111,7 @@ class Factor final : public CpuKernel {
     template <class U>
     U* part_of(const Tensor& tensor) const {
       return reinterpret_cast<U*>(address_of(tensor, arguments)) +
-             index * (element_count(tensor.shape) / tensor.shape[0]);
+             index * tensor.shape[1] * (tensor.shape.size() == 3 ? tensor.shape[2] : 1);
     }
     const T* input(size_t i) const { return part_of<T>(call.inputs[i]); }
     template <class U = T>
@@ -135,13 +167,14 @@ class Factor final : public CpuKernel {
     int* swaps = at.template output<int>(1);
     int* order = at.template output<int>(2);
     int info = 0;
-    fortran(routine_, m_, n_, a, m_, swaps, info);
+    std::max(m_, n_) <= kTiny ? eliminate(a, m_, n_, swaps) : fortran(routine_, m_, n_, a, m_, swaps, info);
     family::Factor::order_rows(std::span(swaps, k_), std::span(order, m_));
   }
 
   void solve(const Member& at, T* b) const {
     const T* triangle = at.input(0);
     for (int64_t i = 0; i < m_ && !how_.unit; ++i) require(triangle[i * (m_ + 1)] != T(0), at, "is singular");
+    if (std::max(m_, n_) <= kTiny) return substitute(how_, triangle, b, m_, n_);
     fortran(routine_, "L", how_.upper ? "U" : "L", "N", how_.unit ? "U" : "N", m_, n_, T(1), triangle, m_, b,
             m_);
   }

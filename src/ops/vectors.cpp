@@ -21,7 +21,13 @@ array vector_norm(const array& a, double order, const std::optional<Axes>& axes,
   if (std::isinf(order)) return order > 0 ? largest(x, axes, s) : min(x, axes, true, s);
   // Powers of float32 values overflow and underflow long before their norm does.
   const array total = sum(power(astype(x, float64, s), array(order, float64), s), axes, true, s);
-  return order == 2 ? sqrt(total, s) : power(total, array(1 / order, float64), s);
+  const auto root = [&](const array& y) {
+    return order == 2 ? sqrt(y, s) : power(y, array(1 / order, float64), s);
+  };
+  if (order < 0) return root(total);
+  // A root is infinitely steep at 0, which would give a zero vector a gradient of NaN.
+  const array vanishes = equal(total, array(0.0F), s);
+  return where(vanishes, array(0.0F), root(where(vanishes, array(1.0F), total, s)), s);
 }
 
 array matrix_norm(const array& a, const Order& order, int rows, int columns, Where s) {

@@ -81,10 +81,12 @@ class Matmul final : public CpuKernel {
     // The GEMM computes whole panels.
     constexpr int64_t kPanelColumns = 32;
     const int64_t computed_columns = kernel_.n > kMaxVectors ? round_up(kernel_.n, kPanelColumns) : kernel_.n;
+    // A step of the epilogue costs as much as this many terms of a sum.
+    constexpr int64_t kStepWork = 4;
     const int64_t work =
         std::clamp(kernel_.m, kMaxVectors, method_->piece_rows) *
         std::clamp(computed_columns, kMaxVectors, std::max(method_->piece_columns, kMaxVectors)) *
-        std::min(kernel_.k, method_->piece_depth);
+        (std::min(kernel_.k, method_->piece_depth) + kStepWork * std::ssize(kernel_.epilogue.code));
     const int64_t per_task = ceil_div(kTaskWork, work + kPieceOverhead);
     parallel_for(ceil_div(pieces, per_task), [&](int64_t task) {
       const Tile tile = start_task();

@@ -1,6 +1,7 @@
 """nn.Module, and the transforms of a module's parameters."""
 
 import copy
+import weakref
 
 import numpy as np
 import pytest
@@ -44,6 +45,13 @@ def test_attributes_and_trees():
     clone = copy.deepcopy(net)
     clone.set_dtype(mx.float16)
     assert (clone.name.dtype, net.name.dtype, clone.training) == (mx.float16, mx.float32, False)
+
+
+def test_a_module_is_freed_without_the_garbage_collector():
+    net = Net()
+    nn.value_and_grad(net, net.__call__), net.parameters(), repr(net)
+    net = weakref.ref(net)
+    assert net() is None
 
 
 def test_freezing():

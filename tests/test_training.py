@@ -1,5 +1,7 @@
 """Whole training steps, on the models of the examples."""
 
+import gc
+
 import numpy as np
 import pytest
 import wootz.core as mx
@@ -72,6 +74,7 @@ def test_memory_stays_flat_over_a_thousand_steps(compiled):
     update, state = update_of(model)
     state.append(mx.random.state)
     step, held = mx.compile(update, state, state) if compiled else update, []
+    gc.collect()
     for number in range(1050):
         mx.eval(step(mx.random.normal((16, 8)), mx.arange(16) % 4), state)
         if number in (49, 1049):

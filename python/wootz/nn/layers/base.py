@@ -119,21 +119,32 @@ class Module(dict[str, Any]):
 
         Inside a list or a plain dict, what is refused leaves `{}` in its place.
         """
-        is_leaf = is_leaf_fn or _is_leaf
+        rules = filter_fn, map_fn, is_leaf_fn or _is_leaf
+        return {k: self._mapped(k, v, *rules) for k, v in self.items() if filter_fn(self, k, v)}
 
-        def accepted(key: str, value: Any) -> Any:
-            if is_leaf(self, key, value):
-                return map_fn(value) if map_fn else value
-            if isinstance(value, Module):
-                return value.filter_and_map(filter_fn, map_fn, is_leaf_fn)
-            if isinstance(value, dict):
-                return {name: inner(f"{key}.{name}", item) for name, item in value.items()}
-            return [inner(f"{key}.{index}", item) for index, item in enumerate(value)]
+    def _mapped(
+        self,
+        key: str,
+        value: Any,
+        accepts: Filter,
+        map_fn: Callable[[Any], Any] | None,
+        is_leaf: Filter,
+    ) -> Any:
+        if is_leaf(self, key, value):
+            return map_fn(value) if map_fn else value
+        if isinstance(value, Module):
+            return value.filter_and_map(accepts, map_fn, is_leaf)
 
-        def inner(key: str, value: Any) -> Any:
-            return accepted(key, value) if filter_fn(self, key, value) else {}
+        def child(path: str, item: Any) -> Any:
+            return (
+                self._mapped(path, item, accepts, map_fn, is_leaf)
+                if accepts(self, path, item)
+                else {}
+            )
 
-        return {k: accepted(k, value) for k, value in self.items() if filter_fn(self, k, value)}
+        if isinstance(value, dict):
+            return {name: child(f"{key}.{name}", item) for name, item in value.items()}
+        return [child(f"{key}.{index}", item) for index, item in enumerate(value)]
 
     def parameters(self) -> Tree:
         """The tree of the arrays of this module and its submodules."""

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import wootz.core as mx
@@ -179,3 +183,15 @@ def test_batches_of_tiny_matrices(n, dtype):
     x = put(values, dtype)
     np.testing.assert_allclose(get(mx.linalg.inv(x)), np.linalg.inv(values), rtol=1e-3, atol=1e-4)
     np.testing.assert_allclose(get(mx.linalg.det(x)), np.linalg.det(values), rtol=1e-3)
+
+
+def test_lapack_gets_no_more_threads_than_there_are_cores():
+    program = """
+import ctypes, os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import wootz.core as mx
+mx.eval(mx.linalg.det(mx.eye(256), stream=mx.cpu))
+print(ctypes.CDLL("libopenblas.so.0").openblas_get_num_threads())
+"""
+    environment = {**os.environ, "WOOTZ_NUM_THREADS": "3"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment) == b"1\n"

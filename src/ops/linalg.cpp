@@ -74,14 +74,14 @@ using ops::adjoint;
 using ops::factor;
 using ops::slice_axis;
 
-const array& matrices(std::string_view op, const array& a) {
+array matrices(std::string_view op, const array& a) {
   if (a.dtype() != float32 && a.dtype() != float64 && a.dtype() != complex64)
     fail("{}: expected float32, float64 or complex64, got {}", op, a.dtype());
   if (a.ndim() < 2) fail("{}: expected at least 2 axes, got shape {}", op, to_string(a.shape()));
   return a;
 }
 
-const array& squares(std::string_view op, const array& a) {
+array squares(std::string_view op, const array& a) {
   if (matrices(op, a).shape(-1) != a.shape(-2))
     fail("{}: expected square matrices, got shape {}", op, to_string(a.shape()));
   return a;

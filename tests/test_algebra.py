@@ -106,3 +106,7 @@ def test_view(dtype):
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call(mx.ones((2, 3)))
+
+
+def test_the_array_apis_correction_may_be_a_whole_float():
+    assert mx.var(mx.array([1.0, 3.0]), correction=1.0).item() == 2

@@ -119,9 +119,22 @@ def test_arguments():
 
 @pytest.mark.each_target
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
-@pytest.mark.parametrize("length", [1, 2, 3, 4, 5, 7, 8])
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 5, 8, 9])
 def test_short_adjacent_rows(length, dtype):
     values = np.random.default_rng(9).integers(-9, 9, (11001, length)).astype(dtype)
     x = put(values, dtype)
     assert_equal(mx.cummax(x, 1), np.maximum.accumulate(values, 1))
     assert_equal(mx.cumsum(x[1:], 1, inclusive=False), (values.cumsum(1) - values)[1:])
+
+
+def test_short_rows_have_the_same_bits_fused_or_not():
+    for shape in [(7, 5), (8, 5), (99, 8)]:
+        x = put(np.random.default_rng(10).standard_normal(shape))
+        assert_equal(mx.cumsum(2 * x, 1), 2 * get(mx.cumsum(x, 1)))
+
+
+def test_the_array_api_may_ask_for_the_identity_first():
+    x = mx.array([[2, 3], [4, 5]])
+    assert mx.cumulative_sum(x, axis=-1, include_initial=True).tolist() == [[0, 2, 5], [0, 4, 9]]
+    assert mx.cumulative_prod(x[0], include_initial=True).tolist() == [1, 2, 6]
+    assert mx.cumulative_prod(x[0], include_initial=False).tolist() == [2, 6]

@@ -123,7 +123,7 @@ void bind_keywords(nb::module_& module) {
           const auto order = positions ? argsort : sort;
           if (!descending) return order(x, axis, s);
           const Axes along{axis.value_or(0)};
-          const array backwards =
+          array backwards =
               flip(order(flip(axis ? *x.value : flatten(x, 0, -1, s), along, s), along[0], s), along, s);
           if (!positions) return backwards;
           return subtract(array(std::max<int64_t>(backwards.shape(along[0]) - 1, 0), backwards.dtype()),
@@ -144,6 +144,9 @@ void bind_keywords(nb::module_& module) {
                                            {"full_like", "fill_value", "vals"}}) {
     accept(module, name, theirs, [ours](nb::handle value, nb::handle x, const nb::kwargs& given, auto call) {
       if (!value.is_none()) given[ours] = value;
+      // The standard's correction may be a float.
+      if (given.contains("ddof") && PyFloat_Check(value.ptr()) && nb::int_(value).equal(value))
+        given[ours] = nb::int_(value);
       return call(x);
     });
   }

@@ -8,7 +8,6 @@ void bind_scans(nb::module_& module, nb::class_<array>& type) {
   const auto define = [&](const char* name, auto function, const char* summary, const auto&... more) {
     module.def(name, function, "a"_a, "axis"_a = nb::none(), nb::kw_only(), "reverse"_a = false,
                "inclusive"_a = true, more..., "stream"_a = nb::none(), summary);
-    also_method(module, type, name);
   };
   const auto plain = [](Scan scan) {
     return [scan](const ArrayLike& a, std::optional<int> axis, bool reverse, bool inclusive, Where s) {
@@ -29,8 +28,25 @@ void bind_scans(nb::module_& module, nb::class_<array>& type) {
   define("cummin", plain(cummin), "The smallest element so far; NaN from the first NaN on.");
   define("cummax", plain(cummax), "The largest element so far; NaN from the first NaN on.");
   define("logcumsumexp", plain(logcumsumexp), "`log(cumsum(exp(a)))`, without overflow.");
-  module.attr("cumulative_sum") = module.attr("cumsum");
-  module.attr("cumulative_prod") = module.attr("cumprod");
+  for (const char* name : {"cumsum", "cumprod", "cummin", "cummax", "logcumsumexp"})
+    also_method(module, type, name);
+  for (const auto& [name, scan, identity] :
+       {std::tuple{"cumulative_sum", &cumsum, 0}, {"cumulative_prod", &cumprod, 1}}) {
+    define(
+        name,
+        [scan = with_dtype(scan), identity](const ArrayLike& a, std::optional<int> axis, bool reverse,
+                                            bool inclusive, std::optional<Dtype> dtype, bool initial,
+                                            Where s) {
+          array result = scan(a, axis, reverse, inclusive, dtype, s);
+          if (!initial) return result;
+          Shape shape = result.shape();
+          shape[(axis.value_or(0) + result.ndim()) % result.ndim()] = 1;
+          const array start = full(shape, identity, result.dtype(), s);
+          return concatenate({reverse ? result : start, reverse ? start : result}, axis.value_or(0), s);
+        },
+        "The array API's name for the scan. `include_initial` adds the value that it starts from.",
+        "dtype"_a = nb::none(), "include_initial"_a = false);
+  }
 }
 
 }  // namespace wootz::python

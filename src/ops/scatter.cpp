@@ -144,8 +144,7 @@ array ops::scatter(const family::Scatter& scatter, const array& base, const arra
 array updated(const array& a, const array& values, Update update, Where s) {
   constexpr array (*kOps[])(const array&, const array&, Where) = {nullptr, add,     subtract, multiply,
                                                                   divide,  minimum, maximum};
-  const array fitted =
-      ops::broadcast_for("scatter", "the values", astype(values, a.dtype(), s), a.shape(), s);
+  array fitted = ops::broadcast_for("scatter", "the values", astype(values, a.dtype(), s), a.shape(), s);
   if (update == Update::Assign) return fitted;
   // A quotient of integers is truncated, and would lose digits in float32.
   if (update == Update::Divide && !is_inexact(a.dtype()))
@@ -195,7 +194,7 @@ array put_along_axis(const array& a, const array& indices, const array& values, 
 
 array slice(const array& a, const array& starts, const Axes& axes, const Shape& size, Where s) {
   const Block block("slice", a, starts, axes, size, s);
-  const array window = slice(a, Shape(size.size(), 0), block.stop, {}, s);
+  array window = slice(a, Shape(size.size(), 0), block.stop, {}, s);
   if (axes.empty()) return window;
   Axes back(size.size());
   for (int axis = 0; axis < a.ndim(); ++axis) back[block.order[axis]] = axis;

@@ -58,10 +58,19 @@ const T* adjacent_indices(const T* data, const Picker::Walk& walk, int64_t first
 template <class T>
 void add_indices(std::string_view op, const IndexOperand& operand, const char* bytes,
                  const Picker::Walk& walk, int64_t first, int64_t count, int64_t* offsets) {
-  T room[Picker::kBatch + kLanes];
-  const T* data = adjacent_indices(reinterpret_cast<const T*>(bytes), walk, first, count, room);
   const int64_t size = operand.axis_size, stride = operand.axis_stride;
   int64_t i = 0;
+  if (const int64_t width = walk.shape.back();
+      walk.layout.strides.back() == 0 && first % width + count <= width) {
+    const int64_t at = walk.layout.offset + offset_of(first, walk.shape, walk.layout.strides);
+    const int64_t same = checked_index(op, integer_at(bytes, dtype_of<T>(), at), size) * stride;
+    for (; i + kLanes <= count; i += kLanes)
+      hn::StoreU(hn::Add(hn::LoadU(d, offsets + i), hn::Set(d, same)), d, offsets + i);
+    for (; i < count; ++i) offsets[i] += same;
+    return;
+  }
+  T room[Picker::kBatch + kLanes];
+  const T* data = adjacent_indices(reinterpret_cast<const T*>(bytes), walk, first, count, room);
   for (; i + kLanes <= count; i += kLanes) {
     const auto given = hn::LoadU(hn::Rebind<T, decltype(d)>(), data + i);
     hn::Vec<decltype(d)> index;

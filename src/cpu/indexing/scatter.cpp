@@ -1,5 +1,7 @@
 #include "kernel/families/scatter.h"
 
+#include <cmath>
+
 #include "core/dtype.h"
 #include "core/util.h"
 #include "cpu/indexing/picker.h"
@@ -25,8 +27,8 @@ HWY_INLINE T combine_elements(T old, T value) {
   if constexpr (kMode == Mode::Assign) return value;
   if constexpr (kMode == Mode::Add) return old + value;
   if constexpr (kMode == Mode::Multiply) return old * value;
-  if constexpr (kMode == Mode::Min) return value < old || value != value ? value : old;
-  if constexpr (kMode == Mode::Max) return value > old || value != value ? value : old;
+  if constexpr (kMode == Mode::Min) return value < old || std::isnan(value) ? value : old;
+  if constexpr (kMode == Mode::Max) return value > old || std::isnan(value) ? value : old;
 }
 
 template <Mode kMode, class V>

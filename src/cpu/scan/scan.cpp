@@ -88,7 +88,7 @@ class Scan final : public CpuKernel {
   void arrange() {
     const int64_t outer = map_.shape[0], inner = map_.shape[2];
     // Transposing into lines pays only for longer ones.
-    const bool is_long = length_ >= (inner == 1 ? 1 : 4) * kFewestLanes;
+    const bool is_long = inner == 1 ? length_ > kFewestLanes : length_ >= 4 * kFewestLanes;
     // Scans that run side by side are neighbours on the inner axis if that is long enough.
     const bool by_inner = inner >= kFewestLanes || (inner > 1 && (is_long || inner >= outer));
     along_ = inner < kFewestLanes && (is_long || std::max(outer, inner) < kFewestLanes);
@@ -186,7 +186,8 @@ class Scan final : public CpuKernel {
   std::optional<PatchMap> load_, store_;
 };
 
-/// Short rows that lie one after another need neither tiles nor transposing.
+/// Short rows that lie one after another need neither tiles nor transposing. It takes only what `Scan`
+/// would run down lanes, and gives the same bits.
 class PackedScan final : public CpuKernel {
  public:
   PackedScan(const family::Scan& family, const FusedKernel& map)
@@ -205,9 +206,9 @@ class PackedScan final : public CpuKernel {
     };
     // Each place in a row costs a step, which is too dear for logarithms.
     return family.kind != family::Scan::Kind::LogSumExp && map.code.size() == 1 && first.kind == Kind::Load &&
-           first.dtype == result && map.shape[2] == 1 && map.shape[1] < kFewestLanes &&
-           2 * map.shape[1] <= scan_code(family.kind, result).vector_lanes && is_packed(first.access) &&
-           is_packed(map.stores[0].access);
+           first.dtype == result && map.shape[2] == 1 && map.shape[1] <= kFewestLanes &&
+           map.shape[0] >= kFewestLanes && 2 * map.shape[1] <= scan_code(family.kind, result).vector_lanes &&
+           is_packed(first.access) && is_packed(map.stores[0].access);
   }
 
   void run(const Arguments& arguments) const override {

@@ -68,7 +68,7 @@ struct Buffer {
   size_t bytes = 0;
   /// Foreign memory is aligned by starting this many bytes before it, which are never touched.
   size_t padding = 0;
-  /// The device whose copy is always there and current.
+  /// The device whose copy is current, and there unless the buffer is deferred and not yet filled.
   DeviceType home = DeviceType::cpu;
   bool read_only = false;
   std::atomic<int> exports = 0;

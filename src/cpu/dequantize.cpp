@@ -9,7 +9,7 @@ namespace {
 
 class Dequantize final : public CpuKernel {
  public:
-  Dequantize(const family::Quantize& family, const CallKernel& call)
+  Dequantize(const family::Dequantize& family, const CallKernel& call)
       : parts_(family.parts_of(call)), out_(call.outputs[0]), decoder_(exact_decoder(parts_, out_.dtype)) {}
 
   std::string listing() const override { return "  decodes 16 values at a time\n"; }
@@ -33,7 +33,7 @@ class Dequantize final : public CpuKernel {
 
 }  // namespace
 
-std::unique_ptr<CpuKernel> make_kernel(const family::Quantize& family, const CallKernel& call) {
+std::unique_ptr<CpuKernel> make_kernel(const family::Dequantize& family, const CallKernel& call) {
   return std::make_unique<Dequantize>(family, call);
 }
 

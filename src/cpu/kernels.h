@@ -30,7 +30,7 @@ std::unique_ptr<CpuKernel> make_kernel(const family::Nonzero& family, const Call
 std::unique_ptr<CpuKernel> make_kernel(const family::Fourier& family, const CallKernel& call);
 std::unique_ptr<CpuKernel> make_kernel(const family::Convolution& family, const CallKernel& call);
 std::unique_ptr<CpuKernel> make_kernel(const family::Attention& family, const CallKernel& call);
-std::unique_ptr<CpuKernel> make_kernel(const family::Quantize& family, const CallKernel& call);
+std::unique_ptr<CpuKernel> make_kernel(const family::Dequantize& family, const CallKernel& call);
 std::unique_ptr<CpuKernel> make_kernel(const family::Factor& family, const CallKernel& call);
 std::unique_ptr<CpuKernel> make_kernel(const family::Hadamard& family, const CallKernel& call);
 

@@ -47,7 +47,7 @@ Launch decoding_launch(const QuantizedOperand& parts, int64_t count, const Opera
                      ceil_div(count, kRun * kRunsPerThread * kThreads), kThreads);
 }
 
-Recipe make_recipe(const family::Quantize& family, const CallKernel& call, const Target& /*target*/) {
+Recipe make_recipe(const family::Dequantize& family, const CallKernel& call, const Target& /*target*/) {
   const Tensor& result = call.outputs[0];
   return {{decoding_launch(family.parts_of(call), element_count(result.shape),
                            {result.buffer, result.dtype, result.layout}, true)}};

@@ -111,7 +111,7 @@ Recipe make_recipe(const family::Nonzero& family, const CallKernel& call, const 
 Recipe make_recipe(const family::Fourier& family, const CallKernel& call, const Target& target);
 Recipe make_recipe(const family::Convolution& family, const CallKernel& call, const Target& target);
 Recipe make_recipe(const family::Attention& family, const CallKernel& call, const Target& target);
-Recipe make_recipe(const family::Quantize& family, const CallKernel& call, const Target& target);
+Recipe make_recipe(const family::Dequantize& family, const CallKernel& call, const Target& target);
 Recipe make_recipe(const family::Factor& family, const CallKernel& call, const Target& target);
 Recipe make_recipe(const family::Hadamard& family, const CallKernel& call, const Target& target);
 

@@ -18,7 +18,7 @@ struct Nonzero;
 struct Fourier;
 struct Convolution;
 struct Attention;
-struct Quantize;
+struct Dequantize;
 struct Hadamard;
 struct Factor;
 }  // namespace family

@@ -21,7 +21,7 @@ namespace wootz {
 /// A back end implements one function for each: `cpu::make_kernel` and `cuda::make_recipe`.
 struct Family {
   std::variant<family::Scan, family::Sort, family::Search, family::Scatter, family::Nonzero, family::Fourier,
-               family::Convolution, family::Attention, family::Quantize, family::Hadamard, family::Factor,
+               family::Convolution, family::Attention, family::Dequantize, family::Hadamard, family::Factor,
                family::Reinterpret>
       parameters;
 };

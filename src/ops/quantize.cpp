@@ -87,7 +87,8 @@ array ops::dequantized(const QuantizedArray& w, Dtype dtype, Where s) {
   const Shape shape = with_last(w.codes.shape(), w.length());
   if (w.codes.size() == 0) return zeros(shape, dtype, s);
   const auto decode = [&](const std::vector<array>& inputs, Dtype result) {
-    return call("dequantize", std::make_shared<Family>(family::Quantize{w.format}), inputs, result, shape, s);
+    return call("dequantize", std::make_shared<Family>(family::Dequantize{w.format}), inputs, result, shape,
+                s);
   };
   if (!w.biases) return astype(decode({w.codes, w.scales}, dtype == float64 ? float32 : dtype), dtype, s);
   if (w.scales.dtype() != float64)

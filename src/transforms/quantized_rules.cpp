@@ -11,7 +11,7 @@ using primitive::Matmul;
 
 /// Affine values are linear in their scales and biases together.
 void pull_dequantize(const Backward& at) {
-  const Quantization& format = at.family<family::Quantize>().format;
+  const Quantization& format = at.family<family::Dequantize>().format;
   const Shape& shape = at.inputs[1].shape();
   const auto by_group = [&](const array& a) {
     return sum(unflatten(a, -1, {-1, format.group_size}), Axes{-1});
@@ -74,7 +74,7 @@ MaybeArrays push_quantized_product(const Forward& at) {
   return {sum};
 }
 
-const Rules kQuantizeRules{pull_dequantize, push_linear, batch_with_more_rows};
+const Rules kDequantizeRules{pull_dequantize, push_linear, batch_with_more_rows};
 const Rules kHadamardRules{pull_hadamard, push_linear, batch_with_more_rows};
 
 }  // namespace wootz::transforms

@@ -215,10 +215,10 @@ struct Stored<family::Attention> {
 };
 
 template <>
-struct Stored<family::Quantize> {
+struct Stored<family::Dequantize> {
   static constexpr std::string_view kName = "dequantize";
-  static void fields(Fields& fields, family::Quantize& each) { format_fields(fields, each.format); }
-  static array rebuild(const family::Quantize& each, const Use& use) {
+  static void fields(Fields& fields, family::Dequantize& each) { format_fields(fields, each.format); }
+  static array rebuild(const family::Dequantize& each, const Use& use) {
     const bool affine = each.format.is_affine();
     const array& codes = use.first_of(affine ? 3 : 2);
     return dequantize(codes, use.inputs[1], affine ? std::optional(use.inputs[2]) : std::nullopt,

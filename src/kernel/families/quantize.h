@@ -8,7 +8,7 @@ namespace wootz::family {
 
 /// Decodes quantized values. Inputs: codes, scales, and for an affine format biases. Affine values
 /// are rounded to the result's dtype after the multiplication and again after the addition.
-struct Quantize {
+struct Dequantize {
   Quantization format;
 
   QuantizedOperand parts_of(const CallKernel& call) const {

@@ -75,8 +75,8 @@ void bind_protocols(nb::module_& module, nb::class_<array>& type) {
 }
 
 void bind_platforms(nb::module_& module) {
-  nb::class_<ThreadLocalStream, Stream>(module, "ThreadLocalStream",
-                                        "A stream. Any thread may use it, like any other.");
+  const nb::class_<ThreadLocalStream, Stream> registered(module, "ThreadLocalStream",
+                                                         "A stream. Any thread may use it, like any other.");
   module.def(
       "new_thread_local_stream", [](Device device) { return ThreadLocalStream{new_stream(device)}; },
       "device"_a, "A new stream on the device.");

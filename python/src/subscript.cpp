@@ -109,10 +109,10 @@ class Subscript {
     }
     // Whole axes at the end need none, and are then moved in runs.
     int rank = values.ndim();
-    for (size_t axis = source_.size();
-         axis-- > 1 && last_axis[axis] == rank - 1 && rank > position() + picked &&
+    for (size_t axis = source_.size() - 1;
+         all.size() > 1 && last_axis[axis] == rank - 1 && rank > position() + picked &&
          sliced_[axis] == source_[axis] && step_[axis] > 0;
-         --rank) {
+         --axis, --rank) {
       all.pop_back();
     }
     Axes indexed;

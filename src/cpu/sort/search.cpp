@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "core/dtype.h"
 #include "core/util.h"
 #include "cpu/kernels.h"
@@ -17,7 +19,7 @@ template <class T, bool kCountsEqual>
 void search(const T* sequence, int64_t length, const T* values, int64_t count, int64_t* found) {
   const auto precedes = [](T element, T value) -> int64_t {
     // NaN comes after everything else.
-    return kCountsEqual ? (element <= value) | (value != value) : !(element >= value) & (element == element);
+    return kCountsEqual ? (element <= value) | std::isnan(value) : !(element >= value) & !std::isnan(element);
   };
   std::fill_n(found, count, 0);
   for (; length > 1; length -= length / 2) {

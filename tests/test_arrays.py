@@ -246,3 +246,10 @@ def test_an_index_out_of_range_spoils_only_what_depends_on_it(index, dtype):
     with pytest.raises(IndexError):
         get(bad)
     assert (good + x).tolist() == [0, 3, 6, 9]
+
+
+@pytest.mark.parametrize("caught", [ValueError, IndexError])
+@pytest.mark.parametrize("op", [mx.sum, mx.sort, mx.cumsum, mx.expand_dims, mx.squeeze])
+def test_a_bad_axis_is_caught_as_in_mlx_or_numpy(op, caught):
+    with pytest.raises(caught, match="axis 5 is out of range"):
+        op(mx.ones((2, 2)), 5)

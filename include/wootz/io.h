@@ -4,26 +4,15 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <stdexcept>
 #include <string>
 #include <variant>
 
+#include "wootz/errors.h"
 #include "wootz/ops.h"
 
 // Loading from a path reads the header and keeps the file open; each array is read when it is first
 // needed. Saving to a path adds a missing extension, and replaces the file in one step.
 namespace wootz {
-
-/// A file that cannot be opened, read or written, or that is not what it claims to be.
-class FileError : public std::runtime_error {
- public:
-  explicit FileError(const std::string& message, int code = 0) : std::runtime_error(message), code_(code) {}
-  /// The system's `errno`, or 0 if the fault is in the contents.
-  int code() const { return code_; }
-
- private:
-  int code_;
-};
 
 /// Bytes to load from.
 class Reader {

@@ -6,6 +6,7 @@
 #include "wootz/convolution.h"
 #include "wootz/device.h"
 #include "wootz/dtype.h"
+#include "wootz/errors.h"
 #include "wootz/eval.h"
 #include "wootz/export.h"
 #include "wootz/fft.h"

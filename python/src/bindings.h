@@ -25,6 +25,7 @@ void bind_convolution(nb::module_& module);
 void bind_fft(nb::module_& module);
 void bind_quantized(nb::module_& module);
 void bind_transforms(nb::module_& module);
+void bind_errors(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_export(nb::module_& module);
 void bind_linalg(nb::module_& module);

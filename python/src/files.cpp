@@ -1,43 +1,9 @@
 #include <fmt/format.h>
 
-#include <cerrno>
-
 #include "file_objects.h"
 
 namespace wootz::python {
 namespace {
-
-struct ErrorTypes {
-  nb::handle any;
-  nb::handle missing;
-};
-
-/// MLX raises RuntimeError or ValueError by format, and NumPy OSError or ValueError: ours is all three.
-void bind_errors(nb::module_& module) {
-  const auto define = [&](const char* name, const char* doc, const nb::tuple& bases) {
-    const nb::handle type =
-        PyErr_NewExceptionWithDoc(fmt::format("wootz.core.{}", name).c_str(), doc, bases.ptr(), nullptr);
-    if (!type.is_valid()) throw nb::python_error();
-    module.attr(name) = type;
-    return type;
-  };
-  static ErrorTypes types;
-  types.any = define("FileError", "A file that cannot be read or written, or is not what it claims to be.",
-                     nb::make_tuple(nb::handle(PyExc_OSError), nb::handle(PyExc_RuntimeError),
-                                    nb::handle(PyExc_ValueError)));
-  types.missing = define("MissingFileError", "A file, or the folder for one, that does not exist.",
-                         nb::make_tuple(types.any, nb::handle(PyExc_FileNotFoundError)));
-  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
-    try {
-      std::rethrow_exception(thrown);
-    } catch (const FileError& error) {
-      const nb::handle type = error.code() == ENOENT ? types.missing : types.any;
-      const nb::object raised = type(to_text(error.what()));
-      if (error.code() != 0) raised.attr("errno") = error.code();
-      PyErr_SetObject(type.ptr(), raised.ptr());
-    }
-  });
-}
 
 nb::object to_object(const array& a) { return nb::cast(a); }
 nb::object to_object(const std::string& text) { return to_text(text); }
@@ -144,7 +110,6 @@ void bind_savez(nb::module_& module, const char* op, bool compressed, const char
 }  // namespace
 
 void bind_files(nb::module_& module) {
-  bind_errors(module);
   module.def(
       "load", &load, nb::arg(), "format"_a = nb::none(), "return_metadata"_a = false, WOOTZ_STREAM,
       nb::sig("def load(file: object, /, format: str | None = None, return_metadata: bool = False, *, "

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ops/common.h"
+#include "wootz/errors.h"
 
 namespace wootz {
 
@@ -11,7 +12,8 @@ using ops::make_view;
 using ops::normalize_axis;
 
 int ops::normalize_axis(std::string_view op, int axis, int rank) {
-  if (axis < -rank || axis >= rank) fail("{}: axis {} is out of range for {} axes", op, axis, rank);
+  if (axis < -rank || axis >= rank)
+    fail<AxisError>("{}: axis {} is out of range for {} axes", op, axis, rank);
   return axis < 0 ? axis + rank : axis;
 }
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-import numpy as np
-
 import wootz.core as mx
 
 Initializer = Callable[[mx.array], mx.array]
@@ -112,9 +110,9 @@ def orthogonal(gain: float = 1.0, dtype: mx.Dtype = mx.float32) -> Initializer:
     def initializer(a: mx.array) -> mx.array:
         rows, columns = _matrix_shape("orthogonal", a)
         noise = mx.random.normal((max(rows, columns), min(rows, columns)))
-        q, r = np.linalg.qr(np.array(noise, np.float64))
+        q, r = mx.linalg.qr(noise.astype(mx.float64))
         # QR's own choice of signs is not uniform (Mezzadri, 2007).
-        q *= gain * np.copysign(1, np.diagonal(r))
-        return mx.array(q if rows >= columns else q.T, dtype)
+        q = gain * mx.where(mx.diagonal(r) < 0, -q, q)
+        return (q if rows >= columns else q.T).astype(dtype)
 
     return initializer

@@ -166,6 +166,57 @@ def test_a_forked_child_computes_on_the_cpu_while_its_parent_was_busy():
     assert os.waitpid(child, 0)[1] == 0
 
 
+INTERRUPTED = """
+import os, signal, threading, time
+import numpy as np, wootz.core as mx
+
+def interrupt():
+    while mx.get_active_memory() == before:
+        time.sleep(0.001)
+    os.kill(os.getpid(), signal.SIGINT)
+
+identity = mx.eye(512)
+x = 3 * identity
+mx.eval(x, identity)
+steps = [x := x @ identity for _ in range(200)]
+before = mx.get_active_memory()
+unfinished = lambda: bool(mx.planned_kernels(x))
+signal.signal(signal.SIGINT, {handler})
+threading.Thread(target=interrupt).start()
+try:
+    {evaluation}
+except KeyboardInterrupt:
+    print("stopped", unfinished())
+print(unfinished(), mx.array_equal(x, 3 * identity).item())
+"""
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("evaluation", ["mx.eval(x)", "np.array(x)", "float(x[0, 0])"])
+def test_ctrl_c_stops_an_evaluation_and_loses_nothing(evaluation):
+    program = INTERRUPTED.format(handler="signal.default_int_handler", evaluation=evaluation)
+    assert run_python("-c", program, CUDA_VISIBLE_DEVICES="") == "stopped True\nTrue True\n"
+
+
+@pytest.mark.cpu
+def test_an_evaluation_goes_on_after_a_handler_that_returns():
+    handler = "lambda *_: print('handled', unfinished())"
+    program = INTERRUPTED.format(handler=handler, evaluation="mx.eval(x)")
+    assert run_python("-c", program, CUDA_VISIBLE_DEVICES="") == "handled True\nFalse True\n"
+
+
+def test_a_chain_of_a_million_ops_is_evaluated_differentiated_and_freed():
+    def chain(x):
+        for _ in range(500_000):
+            x = -x + 1
+        return x.sum()
+
+    x = mx.arange(4.0)
+    chain(x)
+    value, gradient = mx.value_and_grad(chain)(x)
+    assert (value.item(), gradient.tolist()) == (6, [1, 1, 1, 1])
+
+
 def test_importing_does_not_import_numpy():
     assert run_python("-c", "import sys, wootz.core; print('numpy' in sys.modules)") == "False\n"
 

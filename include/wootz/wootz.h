@@ -11,6 +11,7 @@
 #include "wootz/export.h"
 #include "wootz/fft.h"
 #include "wootz/indexing.h"
+#include "wootz/interrupt.h"
 #include "wootz/io.h"
 #include "wootz/linalg.h"
 #include "wootz/memory.h"

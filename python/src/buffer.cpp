@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <csignal>
 #include <cstring>
 
 #include "bindings.h"
+#include "signals.h"
 
 namespace wootz::python {
 namespace {
@@ -129,6 +131,11 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
     view->obj = Py_NewRef(self);
     view->internal = exported.release();
     return 0;
+  } catch (const Interrupted&) {
+    // NumPy drops any error from here and tries `__array__`, which must be interrupted in turn.
+    std::raise(SIGINT);
+    PyErr_SetString(PyExc_BufferError, "the evaluation was interrupted");
+    return -1;
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_BufferError, error.what());
     return -1;

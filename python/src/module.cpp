@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "signals.h"
 
 NB_MODULE(core, module) {
   using namespace wootz::python;
@@ -6,6 +7,7 @@ NB_MODULE(core, module) {
   module.attr("__version__") = WOOTZ_VERSION;
   // Arrays that are alive at exit are the user's, not leaks.
   nb::set_leak_warnings(false);
+  watch_for_interrupts();
   bind_errors(module);
   bind_dtypes(module);
   nb::class_<wootz::array> type = bind_array(module);

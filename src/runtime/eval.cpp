@@ -12,6 +12,7 @@
 #include "runtime/execution.h"
 #include "runtime/runtime.h"
 #include "runtime/trace.h"
+#include "wootz/interrupt.h"
 
 namespace wootz {
 namespace {
@@ -25,7 +26,7 @@ struct Evaluator {
   void run_graph(runtime::Borrowed& borrowed) {
     if (graph.size() == 0) return;
     const runtime::Program& program = *plans.program_for(graph, fusion);
-    runtime::execute(graph, program, borrowed);
+    runtime::execute(graph, program, borrowed, interrupts.pending);
     counts.kernels_launched += static_cast<int64_t>(program.plan.launches.size());
   }
 
@@ -34,6 +35,7 @@ struct Evaluator {
   runtime::PlanCache plans;
   bool fusion;
   Counters counts{};
+  InterruptHandler interrupts{};
 };
 
 std::atomic<uint64_t> evaluations = 0;
@@ -56,10 +58,9 @@ void unlock_after_fork() {
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork(lock_for_fork, unlock_after_fork, unlock_after_fork);
 
-/// Returns what must be waited for before the arrays are known to be ready.
-Fences start(std::span<const array> arrays) {
+/// `dependencies` outlives a pause, after which the graph may no longer name them.
+Fences try_to_start(std::span<const array> arrays, std::vector<array>& dependencies) {
   runtime::Borrowed borrowed;
-  std::vector<array> dependencies;
   Evaluator& state = evaluator();
   const std::scoped_lock guard(state.lock);
   runtime::Trace::before_evaluating(arrays);
@@ -87,6 +88,21 @@ Fences start(std::span<const array> arrays) {
   return fences;
 }
 
+/// Returns what must be waited for before the arrays are known to be ready.
+Fences start(std::span<const array> arrays) {
+  std::vector<array> dependencies;
+  while (true) {
+    try {
+      return try_to_start(arrays, dependencies);
+    } catch (const runtime::Paused&) {
+      std::unique_lock guard(evaluator().lock);
+      const InterruptHandler interrupts = evaluator().interrupts;
+      guard.unlock();
+      if (interrupts.handle != nullptr) interrupts.handle();
+    }
+  }
+}
+
 }  // namespace
 
 std::mutex& runtime::evaluation_lock() { return evaluator().lock; }
@@ -99,6 +115,11 @@ void async_eval(std::span<const array> arrays) { start(arrays); }
 
 void eval(std::span<const array> arrays) {
   for (const auto& fence : start(arrays)) fence->wait();
+}
+
+void set_interrupt_handler(InterruptHandler handler) {
+  const std::scoped_lock guard(evaluator().lock);
+  evaluator().interrupts = handler;
 }
 
 void set_fusion(bool enabled) {

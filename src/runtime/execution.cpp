@@ -34,12 +34,13 @@ class GraphExecution final : public Execution {
 
 }  // namespace
 
-void execute(const plan::Snapshot& graph, const Program& program, Borrowed& borrowed) {
+void execute(const plan::Snapshot& graph, const Program& program, Borrowed& borrowed,
+             bool (*should_pause)()) {
   GraphExecution execution(graph, program, borrowed);
   for (int index = 0; index < graph.size(); ++index) {
     if (graph[index].leaf) execution.bind_leaf(index, graph.node(index));
   }
-  execution.run();
+  execution.run(should_pause);
 }
 
 void inherit_checks(Buffer& buffer, Fences& checks) {
@@ -66,9 +67,10 @@ Execution::~Execution() {
   for (const auto& buffer : borrowed_) keep_only(*buffer, buffer->home);
 }
 
-void Execution::run() {
+void Execution::run(bool (*should_pause)()) {
   const plan::Plan& plan = program_.plan;
   for (size_t step = 0; step < plan.launches.size(); ++step) {
+    if (should_pause != nullptr && should_pause()) throw Paused();
     const plan::Launch& each = plan.launches[step];
     launch(each, *program_.executables[step]);
     commit(each.commits);

@@ -11,6 +11,8 @@ using Borrowed = std::vector<std::shared_ptr<Buffer>>;
 /// Adds to `checks` those of the buffer's index checks that are still open or have failed.
 void inherit_checks(Buffer& buffer, Fences& checks);
 
+struct Paused {};
+
 /// One run of a program. It lives under the evaluation lock.
 class Execution {
  public:
@@ -28,8 +30,9 @@ class Execution {
   virtual ~Execution();
 
   void bind_leaf(int slot, const Node& leaf);
-  /// If it throws, the kernels that ran have made their commits.
-  void run();
+  /// If it throws, the kernels that ran have made their commits. It throws `Paused` if `should_pause`
+  /// says so before a kernel.
+  void run(bool (*should_pause)() = nullptr);
 
  protected:
   /// The bits of a constant node of the snapshot.
@@ -54,6 +57,6 @@ class Execution {
 
 /// Runs a program on the graph that it was found for. If that throws, the nodes of the kernels that
 /// ran have their values and the others stay lazy.
-void execute(const plan::Snapshot& graph, const Program& program, Borrowed& borrowed);
+void execute(const plan::Snapshot& graph, const Program& program, Borrowed& borrowed, bool (*should_pause)());
 
 }  // namespace wootz::runtime

@@ -7,7 +7,6 @@
 
 #include <atomic>
 #include <csignal>
-#include <ctime>
 
 #include "wootz/interrupt.h"
 
@@ -32,22 +31,12 @@ void stand_before_python() {
   if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN || (action.sa_flags & SA_SIGINFO) != 0)
     return;
   if (pythons_handler == nullptr) pythons_handler = action.sa_handler;
-  if (action.sa_handler != pythons_handler) return;
+  if (action.sa_handler != pythons_handler || !on_main_thread()) return;
   action.sa_handler = note_signal;
   sigaction(SIGINT, &action, nullptr);
 }
 
-bool pending() {
-  // A system call costs as much as a small kernel, so there is one at most in each tick.
-  thread_local timespec looked{};
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  if (now.tv_nsec != looked.tv_nsec || now.tv_sec != looked.tv_sec) {
-    looked = now;
-    if (on_main_thread()) stand_before_python();
-  }
-  return signalled && on_main_thread() && signalled.exchange(false);
-}
+bool pending() { return signalled && on_main_thread() && signalled.exchange(false); }
 
 void run_pythons_handlers() {
   const nb::gil_scoped_acquire locked;
@@ -56,6 +45,6 @@ void run_pythons_handlers() {
 
 }  // namespace
 
-void watch_for_interrupts() { set_interrupt_handler({pending, run_pythons_handlers}); }
+void watch_for_interrupts() { set_interrupt_handler({stand_before_python, pending, run_pythons_handlers}); }
 
 }  // namespace wootz::python

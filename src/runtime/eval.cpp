@@ -26,6 +26,7 @@ struct Evaluator {
   void run_graph(runtime::Borrowed& borrowed) {
     if (graph.size() == 0) return;
     const runtime::Program& program = *plans.program_for(graph, fusion);
+    if (interrupts.watch != nullptr && program.plan.launches.size() > 1) interrupts.watch();
     runtime::execute(graph, program, borrowed, interrupts.pending);
     counts.kernels_launched += static_cast<int64_t>(program.plan.launches.size());
   }

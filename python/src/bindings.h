@@ -30,6 +30,9 @@ void bind_files(nb::module_& module);
 void bind_export(nb::module_& module);
 void bind_linalg(nb::module_& module);
 void bind_algebra(nb::module_& module, nb::class_<array>& type);
+void bind_custom_kernels(nb::module_& fast);
+void bind_distributed(nb::module_& core);
+void bind_profile(nb::module_& module);
 void bind_array_api(nb::module_& module, nb::class_<array>& type);
 void bind_compatibility(nb::module_& module, nb::class_<array>& type);
 

@@ -15,7 +15,6 @@ struct PrintOptionsContext {
   int precision;
 };
 struct ThreadLocalStream : Stream {};
-struct Group {};
 
 void bind_printing(nb::module_& module) {
   nb::class_<PrintOptions>(module, "PrintOptions", "How arrays are printed.")
@@ -97,49 +96,6 @@ void bind_platforms(nb::module_& module) {
         name,
         [](const nb::args&, const nb::kwargs&) { throw std::runtime_error("there is no Metal to capture"); },
         "Raises RuntimeError.");
-
-  // Programs build such kernels as they are imported, and may never call them.
-  const auto refuse = [](const nb::args&, const nb::kwargs&) {
-    throw std::runtime_error("Wootz does not run custom kernels");
-  };
-  nb::module_ fast = module.attr("fast");
-  for (const char* name : {"metal_kernel", "cuda_kernel"})
-    fast.def(
-        name, [refuse](const nb::args&, const nb::kwargs&) { return nb::cpp_function(refuse); },
-        "A kernel that raises RuntimeError when it is called.");
-  fast.def("precompiled_cuda_kernel", refuse, "Raises RuntimeError.");
-}
-
-void bind_one_process(nb::module_& core) {
-  nb::module_ module = core.def_submodule("distributed", "MLX's collectives, for a group of one process.");
-  nb::class_<Group>(module, "Group", "The processes that communicate: just this one.")
-      .def("rank", [](Group) { return 0; })
-      .def("size", [](Group) { return 1; })
-      .def("split", [](Group group, int, int) { return group; }, "color"_a, "key"_a = -1);
-  module.def(
-      "is_available", [](std::string_view) { return false; }, "backend"_a = "any",
-      "Always false: there is no transport.");
-  module.def(
-      "init",
-      [](bool strict, std::string_view, nb::handle) {
-        if (strict) throw std::runtime_error("distributed.init: Wootz has no transport to other processes");
-        return Group();
-      },
-      "strict"_a = false, "backend"_a = "any", nb::kw_only(), "all_gather_factory"_a = nb::none(),
-      "The group of this process alone.");
-  for (const char* name : {"all_sum", "all_min", "all_max", "all_gather", "sum_scatter"}) {
-    module.def(
-        name, [](const ArrayLike& x, std::optional<Group>, Where) -> array { return x; }, "x"_a,
-        nb::kw_only(), "group"_a = nb::none(), "stream"_a = nb::none(), "In a group of one, `x` itself.");
-  }
-  for (const char* name : {"send", "recv", "recv_like"}) {
-    module.def(
-        name,
-        [](const nb::args&, const nb::kwargs&) {
-          throw nb::value_error("a group of one has no other process to exchange with");
-        },
-        "Raises ValueError in a group of one.");
-  }
 }
 
 }  // namespace
@@ -148,7 +104,6 @@ void bind_compatibility(nb::module_& module, nb::class_<array>& type) {
   bind_printing(module);
   bind_protocols(module, type);
   bind_platforms(module);
-  bind_one_process(module);
 }
 
 }  // namespace wootz::python

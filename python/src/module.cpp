@@ -32,6 +32,9 @@ NB_MODULE(core, module) {
   bind_export(module);
   bind_linalg(module);
   bind_algebra(module, type);
+  bind_custom_kernels(fast);
+  bind_distributed(module);
+  bind_profile(module);
   bind_compatibility(module, type);
   bind_array_api(module, type);
 }

@@ -33,5 +33,7 @@ std::unique_ptr<CpuKernel> make_kernel(const family::Attention& family, const Ca
 std::unique_ptr<CpuKernel> make_kernel(const family::Dequantize& family, const CallKernel& call);
 std::unique_ptr<CpuKernel> make_kernel(const family::Factor& family, const CallKernel& call);
 std::unique_ptr<CpuKernel> make_kernel(const family::Hadamard& family, const CallKernel& call);
+std::unique_ptr<CpuKernel> make_kernel(const family::Custom& family, const CallKernel& call);
+std::unique_ptr<CpuKernel> make_kernel(const family::Collective& family, const CallKernel& call);
 
 }  // namespace wootz::cpu

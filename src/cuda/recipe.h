@@ -114,6 +114,8 @@ Recipe make_recipe(const family::Attention& family, const CallKernel& call, cons
 Recipe make_recipe(const family::Dequantize& family, const CallKernel& call, const Target& target);
 Recipe make_recipe(const family::Factor& family, const CallKernel& call, const Target& target);
 Recipe make_recipe(const family::Hadamard& family, const CallKernel& call, const Target& target);
+Recipe make_recipe(const family::Custom& family, const CallKernel& call, const Target& target);
+Recipe make_recipe(const family::Collective& family, const CallKernel& call, const Target& target);
 
 /// The device type that stores a dtype.
 std::string_view type_name(Dtype dtype);

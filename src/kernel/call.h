@@ -21,6 +21,8 @@ struct Attention;
 struct Dequantize;
 struct Hadamard;
 struct Factor;
+struct Custom;
+struct Collective;
 }  // namespace family
 
 /// Which kernel family a call belongs to, and its parameters: see `kernel/families.h`.

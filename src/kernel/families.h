@@ -3,7 +3,9 @@
 #include <variant>
 
 #include "kernel/families/attention.h"
+#include "kernel/families/collective.h"
 #include "kernel/families/convolution.h"
+#include "kernel/families/custom.h"
 #include "kernel/families/fourier.h"
 #include "kernel/families/linalg.h"
 #include "kernel/families/quantize.h"
@@ -22,7 +24,7 @@ namespace wootz {
 struct Family {
   std::variant<family::Scan, family::Sort, family::Search, family::Scatter, family::Nonzero, family::Fourier,
                family::Convolution, family::Attention, family::Dequantize, family::Hadamard, family::Factor,
-               family::Reinterpret>
+               family::Reinterpret, family::Custom, family::Collective>
       parameters;
 };
 

@@ -35,10 +35,12 @@ template <> constexpr const Rules* kRulesOf<family::Nonzero>        = &kDiscrete
 template <> constexpr const Rules* kRulesOf<family::Fourier>        = &kFourierRules;
 template <> constexpr const Rules* kRulesOf<family::Convolution>    = &kConvolutionRules;
 template <> constexpr const Rules* kRulesOf<family::Attention>      = &kAttentionRules;
-template <> constexpr const Rules* kRulesOf<family::Dequantize>       = &kDequantizeRules;
+template <> constexpr const Rules* kRulesOf<family::Dequantize>     = &kDequantizeRules;
 template <> constexpr const Rules* kRulesOf<family::Hadamard>       = &kHadamardRules;
 template <> constexpr const Rules* kRulesOf<family::Factor>         = &kFactorRules;
 template <> constexpr const Rules* kRulesOf<family::Reinterpret>    = &kReinterpretRules;
+template <> constexpr const Rules* kRulesOf<family::Custom>         = &kCustomKernelRules;
+template <> constexpr const Rules* kRulesOf<family::Collective>     = &kCollectiveRules;
 // clang-format on
 
 /// The rules of each alternative of a variant, in order.

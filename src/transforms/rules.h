@@ -90,7 +90,8 @@ std::vector<std::string> primitives_without_rules();
 
 extern const Rules kElementwiseRules, kReduceRules, kViewRules, kConcatenateRules, kSliceUpdateRules,
     kGatherRules, kMatmulRules, kScanRules, kSortRules, kSearchRules, kScatterRules, kFourierRules,
-    kConvolutionRules, kAttentionRules, kDequantizeRules, kHadamardRules, kFactorRules, kReinterpretRules;
+    kConvolutionRules, kAttentionRules, kDequantizeRules, kHadamardRules, kFactorRules, kReinterpretRules,
+    kCustomKernelRules, kCollectiveRules;
 bool has_derivative(Op op);
 /// Whether a product has only its two operands. Its reverse rule may then be given them unbroadcast.
 bool is_plain_product(const Node& node);

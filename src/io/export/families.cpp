@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "io/export/stored.h"
+#include "io/export/stored_collective.h"
+#include "io/export/stored_custom_kernel.h"
 #include "ops/attention.h"
 #include "ops/convolution.h"
 #include "ops/factor.h"

@@ -1,0 +1,7 @@
+#include "bindings.h"
+
+namespace wootz::python {
+
+void bind_profile(nb::module_& /*module*/) {}
+
+}  // namespace wootz::python

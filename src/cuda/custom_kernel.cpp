@@ -1,0 +1,11 @@
+#include <stdexcept>
+
+#include "cuda/recipe.h"
+
+namespace wootz::cuda {
+
+Recipe make_recipe(const family::Custom& /*family*/, const CallKernel& /*call*/, const Target& /*target*/) {
+  throw std::logic_error("no op makes a custom_kernel yet");
+}
+
+}  // namespace wootz::cuda

@@ -1,6 +1,8 @@
 # Each dependency comes from the system if it is there, else from a pinned conda-forge build that
 # is unpacked into the build folder.
 
+option(WOOTZ_MANYLINUX "Take no library from the system, and leave those that are linked to auditwheel" OFF)
+
 set(WOOTZ_FETCHED "${CMAKE_BINARY_DIR}/dependencies")
 list(APPEND CMAKE_PREFIX_PATH "${WOOTZ_FETCHED}")
 
@@ -51,13 +53,23 @@ function(wootz_is_cuda_13 result folder)
   endif()
 endfunction()
 
+macro(wootz_fetch)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+  message(STATUS "Fetching from conda-forge: ${ARGV}")
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_LIST_DIR}/fetch_dependencies.py" "${WOOTZ_FETCHED}" ${ARGV}
+    ERROR_VARIABLE fetch_error RESULT_VARIABLE fetch_failed)
+endmacro()
+
+if(WOOTZ_MANYLINUX)
+  wootz_fetch(highway fmt xxhash dlpack json libzip openblas)
+  if(fetch_failed)
+    message(FATAL_ERROR "The libraries of a manylinux wheel could not be fetched.\n${fetch_error}")
+  endif()
+endif()
 wootz_find_dependencies()
 if(missing)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
-  message(STATUS "Fetching from conda-forge: ${missing}")
-  execute_process(
-    COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_LIST_DIR}/fetch_dependencies.py" "${WOOTZ_FETCHED}" ${missing}
-    ERROR_VARIABLE fetch_error)
+  wootz_fetch(${missing})
   wootz_find_dependencies()
 endif()
 if(missing)

@@ -3,15 +3,21 @@
 # Where dependencies are in that package, and in a wheel. NVIDIA's libraries are opened by name,
 # and so are looked for on this path too: in their wheels, then in the toolkit.
 set(toolkit_libraries /usr/local/cuda/lib64)
+set(nvidia_wheels cu13 cudnn nccl)
+list(TRANSFORM nvidia_wheels REPLACE "(.+)" "$ORIGIN/../../nvidia/\\1/lib")
 cmake_path(GET WOOTZ_OPENBLAS_LIBRARY PARENT_PATH openblas_folder)
 set_target_properties(wootz PROPERTIES
   BUILD_RPATH "${openblas_folder};${toolkit_libraries}"
-  INSTALL_RPATH "$ORIGIN/wootz;$ORIGIN;$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/cudnn/lib;${toolkit_libraries}")
+  INSTALL_RPATH "$ORIGIN/wootz;$ORIGIN;${nvidia_wheels};${toolkit_libraries}")
 
 # The libraries that were fetched go along, each under the one name that the loader asks for.
 function(wootz_install_fetched folder)
   file(GLOB libraries "${WOOTZ_FETCHED}/lib/*.so.*")
   list(FILTER libraries INCLUDE REGEX "/lib((hwy|hwy_contrib|fmt|xxhash|zip|zipcrypto|z|openblas|gfortran|quadmath)\\.so\\.[0-9]+|bz2\\.so\\.1\\.0)$")
+  if(WOOTZ_MANYLINUX)
+    # auditwheel adds the linked ones, under names that no other package has.
+    list(FILTER libraries INCLUDE REGEX "/libopenblas[^/]*$")
+  endif()
   foreach(library IN LISTS libraries)
     cmake_path(GET library FILENAME name)
     file(REAL_PATH ${library} file)
@@ -22,6 +28,8 @@ endfunction()
 install(TARGETS wootz EXPORT wootz LIBRARY DESTINATION lib)
 wootz_install_fetched(lib/wootz)
 install(DIRECTORY include/wootz DESTINATION include)
+install(FILES LICENSE DESTINATION share/doc/wootz)
+install(DIRECTORY licenses DESTINATION share/doc/wootz)
 install(EXPORT wootz NAMESPACE wootz:: FILE wootz-config.cmake DESTINATION lib/cmake/wootz)
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(wootz-config-version.cmake COMPATIBILITY SameMinorVersion)

@@ -26,6 +26,12 @@ class Fields {
                       int64_t byte_offset = 0);
   std::string buffer(std::string_view name, Dtype dtype, int number, int64_t offset);
   std::string scalar(std::string_view name, Dtype dtype, int number);
+  /// Adjacent values, which `type` holds with no padding.
+  template <class T>
+  std::string values(std::string_view name, std::string_view type, std::span<const T> values) {
+    add(name, type, values.data(), values.size_bytes(), alignof(T));
+    return std::string(name);
+  }
   /// Bytes that `fill` writes at each launch.
   std::string computed(std::string_view name, std::string_view type, size_t size, size_t alignment,
                        std::function<void(char*, const Arguments&)> fill);
@@ -34,6 +40,9 @@ class Fields {
   /// point `name`, which calls its `run`.
   std::string source(std::string_view headers, std::string_view members, std::string_view name,
                      std::string_view attributes) const;
+
+  /// The members of the struct, for a source that is put together in another way.
+  const std::string& declarations() const { return declarations_; }
 
   size_t size() const { return (bytes_.size() + alignment_ - 1) / alignment_ * alignment_; }
   /// Writes `size()` bytes.
@@ -59,7 +68,7 @@ class Fields {
   std::vector<std::pair<size_t, std::function<void(char*, const Arguments&)>>> computed_;
 };
 
-/// One launch of one of our own kernels.
+/// One launch of a kernel that is compiled from source.
 struct Launch {
   std::string name;
   std::string source;
@@ -67,6 +76,10 @@ struct Launch {
   int64_t blocks;
   int threads;
   int shared_bytes = 0;
+  /// Along y and z. Only users' kernels have these axes.
+  std::array<unsigned, 2> more_blocks{1, 1}, more_threads{1, 1};
+  /// Whether it begins with `await_earlier_kernels`, and so may be started before those end.
+  bool awaits = true;
 };
 
 /// Work for one of NVIDIA's libraries.

@@ -1,13 +1,47 @@
 #pragma once
 
 #include "kernel/call.h"
+#include "wootz/custom_kernel.h"
+
+namespace wootz {
+
+/// A user's kernel, as it was given.
+struct CustomCode {
+  enum class Language : uint8_t { Metal, Cuda, Compiled };
+
+  /// How errors name it: "metal_kernel 'scale'".
+  std::string title() const;
+
+  Language language;
+  std::string name;
+  /// Compiled code has no names for its arrays, and no header.
+  std::vector<std::string> input_names, output_names;
+  std::string source, header;
+  bool row_contiguous = true, atomic_outputs = false, fast_math = false;
+  int shared_bytes = 0;
+  /// Of all the above, so that a kernel that is made again for each call finds its plans.
+  std::array<int64_t, 2> digest{};
+};
+
+/// `code` with its digest.
+std::shared_ptr<const CustomCode> sealed(CustomCode code);
+
+}  // namespace wootz
 
 namespace wootz::family {
 
+/// Inputs: the user's arrays, with one zero in place of an empty one. For compiled code, its
+/// scalars follow, as constants of bool, int64 or float64.
 struct Custom {
-  std::string_view name() const { return "custom_kernel"; }
-  Need need(size_t /*input*/) const { return Need::RowMajor; }
-  Shape key() const { return {}; }
+  std::string_view name() const { return code->name; }
+  Need need(size_t input) const;
+  Shape key() const;
+
+  std::shared_ptr<const CustomCode> code;
+  /// Its threadgroup is no larger than its grid, unless that is empty.
+  fast::KernelCall call;
+  /// Of the user's arrays.
+  std::vector<Shape> input_shapes;
 };
 
 }  // namespace wootz::family

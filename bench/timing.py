@@ -12,11 +12,15 @@ ON_GPU = mx.default_device() == mx.gpu
 TORCH_DEVICE = "cuda" if ON_GPU else "cpu"
 
 
-def milliseconds(call: Callable[[], Any]) -> float:
+def milliseconds(call: Callable[[], Any], wait: Callable[[Any], Any] = mx.eval) -> float:
+    """`wait` is for a library that has a queue of its own on the host."""
+
     def run(calls: int) -> float:
         start = time.perf_counter()
         for _ in range(calls):
-            mx.async_eval(call())
+            results = call()
+            mx.async_eval(results) if ON_GPU else wait(results)
+        wait(results)
         mx.synchronize()
         return 1e3 * (time.perf_counter() - start) / calls
 

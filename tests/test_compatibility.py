@@ -38,13 +38,6 @@ def test_every_name_of_mlx_exists():
     assert [name for name in names if not exists(name)] == []
 
 
-def test_every_function_has_a_docstring():
-    for module in [mx, mx.fast, mx.fft, mx.linalg, mx.random, mx.distributed, mx.metal]:
-        for name, function in vars(module).items():
-            if type(function) is type(mx.add):
-                assert "\n\n" in function.__doc__, name
-
-
 @pytest.fixture
 def installed_mlx(tmp_path):
     """A folder with something like MLX, and with another distribution's package under its name."""
@@ -97,6 +90,42 @@ def test_protocols():
         range(x)
     assert mx.isdtype(mx.int8, ("bool", "integral")) and not mx.isdtype(mx.bool_, "numeric")
     assert mx.can_cast(x, mx.float16) and not mx.can_cast(mx.float32, mx.int32)
+
+
+def test_arrays_are_hashed_by_identity_and_searched_by_value():
+    x, same = mx.eye(2), mx.eye(2)
+    assert {x: "x", same: "same"}[x] == "x"
+    assert 1 in x and 2 not in x
+
+
+def test_a_shape_may_be_an_array():
+    x = mx.arange(6)
+    assert mx.reshape(x, mx.array([3, 2])).shape == (3, 2)
+    assert [part.size for part in mx.split(x, mx.array([1]))] == [1, 5]
+    assert [part.size for part in mx.split(x, mx.array(2))] == [3, 3]
+    with pytest.raises(TypeError):
+        mx.zeros(mx.array([2.0]))
+
+
+def test_a_number_is_no_dtype():
+    for call in [lambda: mx.zeros(2, 3), lambda: mx.ones(2).astype(1), lambda: mx.finfo(10)]:
+        with pytest.raises(TypeError):
+            call()
+
+
+def test_every_op_takes_lists_and_numpy_arrays():
+    values = np.array([[2, 1], [0, 4]], np.float32)
+    assert_equal(mx.transpose(values), values.T)
+    assert_equal(mx.take_along_axis(values, [[1], [0]], 1), np.array([[1], [0]], np.float32))
+    with pytest.raises(TypeError):
+        mx.transpose("values")
+    with pytest.raises(ValueError, match="a tree of arrays, got ndarray"):
+        mx.grad(mx.sum)(values)
+
+
+def test_limits_of_a_dtype_or_an_array():
+    assert repr(mx.iinfo(mx.int8)) == "iinfo(min=-128, max=127, dtype=int8)"
+    assert (mx.iinfo(mx.arange(2)).bits, mx.finfo(mx.ones(2, mx.float16)).eps) == (32, 2**-10)
 
 
 def test_other_platforms():

@@ -1,8 +1,24 @@
 // The array type: construction, attributes, operators and conversion to Python values.
 
-#include <fmt/format.h>
-
 #include "bindings.h"
+#include "refuse.h"
+
+namespace wootz::python {
+namespace {
+
+/// Stands for whatever `to_array` takes, where nanobind asks for a type to convert from.
+struct Convertible {};
+
+}  // namespace
+}  // namespace wootz::python
+
+template <>
+struct nanobind::detail::type_caster<wootz::python::Convertible> {
+  NB_TYPE_CASTER(wootz::python::Convertible, const_name("object"))
+  static bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    return wootz::python::is_array_like(source);
+  }
+};
 
 namespace wootz::python {
 namespace {
@@ -65,6 +81,11 @@ PyObject* compare_slot(PyObject* a, PyObject* b, int how) {
   return kSlots[how](a, b);
 }
 
+/// By identity, since `==` gives an array.
+Py_hash_t hash_slot(PyObject* a) {
+  return reinterpret_cast<Py_hash_t>(a) / Py_hash_t{alignof(std::max_align_t)};
+}
+
 template <class Function>
 PyType_Slot slot(int id, Function* function) {
   return {id, reinterpret_cast<void*>(function)};
@@ -92,6 +113,7 @@ const PyType_Slot* slots() {
                                        slot(Py_nb_absolute, unary_slot<abs>),
                                        slot(Py_nb_invert, unary_slot<bitwise_invert>),
                                        slot(Py_tp_richcompare, compare_slot),
+                                       slot(Py_tp_hash, hash_slot),
                                        slot(Py_bf_getbuffer, get_buffer),
                                        slot(Py_bf_releasebuffer, release_buffer),
                                        {0, nullptr}};
@@ -118,8 +140,13 @@ struct ArrayIterator {
 }  // namespace
 
 nb::class_<array> bind_array(nb::module_& module) {
-  nb::class_<array> type(module, "array", "An n-dimensional value, computed when it is first needed.",
-                         nb::type_slots(slots()), nb::is_weak_referenceable(), nb::pooled());
+  nb::class_<array> type(
+      module, "array",
+      "An n-dimensional value, computed when it is first needed.\n\n"
+      "`val` is a number, nested lists, or another library's array, which is copied. Without a `dtype`, "
+      "Python's "
+      "integers give int32 (int64 if they need it), and its floats and float64 data give float32.",
+      nb::type_slots(slots()), nb::is_weak_referenceable(), nb::pooled());
   nb::class_<ArrayIterator>(module, "ArrayIterator", "Goes over an array's first axis.")
       .def("__iter__", [](nb::handle self) { return self; })
       .def("__next__", [](ArrayIterator& self) {
@@ -133,24 +160,26 @@ nb::class_<array> bind_array(nb::module_& module) {
             new (self) array(to_array(value, dtype));
           },
           "val"_a, "dtype"_a = nb::none())
-      .def_prop_ro("shape", [](const array& a) { return a.shape(); })
-      .def_prop_ro("dtype", &array::dtype)
-      .def_prop_ro("ndim", &array::ndim)
-      .def_prop_ro("size", &array::size)
-      .def_prop_ro("itemsize", &array::itemsize)
-      .def_prop_ro("nbytes", &array::nbytes)
-      .def_prop_ro("T", [](const array& a) { return transpose(a); })
-      .def_prop_ro("real", [](const array& a) { return real(a); })
-      .def_prop_ro("imag", [](const array& a) { return imag(a); })
+      .def_prop_ro(
+          "shape", [](const array& a) { return a.shape(); }, "The length of each axis.")
+      .def_prop_ro("dtype", &array::dtype, "The type of the elements.")
+      .def_prop_ro("ndim", &array::ndim, "The number of axes.")
+      .def_prop_ro("size", &array::size, "The number of elements.")
+      .def_prop_ro("itemsize", &array::itemsize, "Bytes in one element.")
+      .def_prop_ro("nbytes", &array::nbytes, "Bytes in all the elements.")
+      .def_prop_ro(
+          "T", [](const array& a) { return transpose(a); }, "The array with its axes reversed.")
+      .def_prop_ro(
+          "real", [](const array& a) { return real(a); }, "The real part.")
+      .def_prop_ro(
+          "imag", [](const array& a) { return imag(a); }, "The imaginary part.")
       .def("item", item, "The only element, as a Python number.")
       .def("tolist", to_list, "The elements, as nested lists.")
       .def("__bool__",
            [](const array& a) {
              if (a.size() != 1)
-               throw nb::value_error(
-                   fmt::format("an array of shape {} is neither true nor false: use any() or all()",
-                               to_string(a.shape()))
-                       .c_str());
+               refuse("an array of shape {} is neither true nor false: use any() or all()",
+                      to_string(a.shape()));
              return nb::bool_(item(a));
            })
       .def("__int__", [](const array& a) { return nb::int_(item(a)); })
@@ -161,6 +190,10 @@ nb::class_<array> bind_array(nb::module_& module) {
       .def("__divmod__", [](const array& a, nb::handle b) { return divmod(a, to_operand(b, a.dtype())); })
       .def("__rdivmod__", [](const array& b, nb::handle a) { return divmod(to_operand(a, b.dtype()), b); })
       .def("__len__", length_of)
+      .def("__contains__",
+           [](const array& a, nb::handle value) {
+             return nb::bool_(item(any(equal(a, to_operand(value, a.dtype())))));
+           })
       .def("__iter__",
            [](const array& a) {
              length_of(a);
@@ -176,7 +209,23 @@ nb::class_<array> bind_array(nb::module_& module) {
       .def("__format__", [](const array& a, const nb::str& spec) -> nb::object {
         return nb::len(spec) == 0 ? nb::cast(spelled(a)) : item(a).attr("__format__")(spec);
       });
+  nb::implicitly_convertible<Convertible, array>();
   return type;
+}
+
+void also_method(nb::module_& module, nb::class_<array>& type, const char* name) {
+  const nb::object function = module.attr(name);
+  // Its documentation is a line for each overload, of which the last is the widest, and then the text.
+  const auto doc = nb::cast<std::string>(function.attr("__doc__"));
+  const size_t end = doc.find("\n\n");
+  const size_t after_first = doc.find(", ", doc.rfind('\n', end - 1) + 1);
+  type.def(
+      name,
+      [function](nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
+        return function(self, *args, **kwargs);
+      },
+      nb::sig(fmt::format("def {}(self{}", name, doc.substr(after_first, end - after_first)).c_str()),
+      doc.c_str() + end + 2);
 }
 
 }  // namespace wootz::python

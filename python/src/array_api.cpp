@@ -1,8 +1,7 @@
 // What the array API standard has and MLX has not, for libraries that are written against it.
 
-#include <fmt/format.h>
-
 #include "bindings.h"
+#include "refuse.h"
 #include "wootz/algebra.h"
 #include "wootz/sort.h"
 
@@ -29,9 +28,7 @@ bool is_kind(Dtype dtype, nb::handle kind) {
                                         {"numeric", number}}) {
     if (name == known) return issubdtype(dtype, category);
   }
-  throw nb::value_error(
-      fmt::format("isdtype: expected a dtype or a kind such as 'integral' or 'real floating', got '{}'", name)
-          .c_str());
+  refuse("isdtype: expected a dtype or a kind such as 'integral' or 'real floating', got '{}'", name);
 }
 
 void bind_inspection(nb::module_& module, nb::class_<array>& type) {
@@ -80,7 +77,9 @@ void bind_inspection(nb::module_& module, nb::class_<array>& type) {
   type.def(
           "__array_namespace__", [module = nb::handle(module)](nb::handle, nb::handle) { return module; },
           "api_version"_a = nb::none())
-      .def_prop_ro("mT", [](const array& a) { return matrix_transpose(a); })
+      .def_prop_ro(
+          "mT", [](const array& a) { return matrix_transpose(a); },
+          "The array with its last two axes swapped.")
       .def_prop_ro(
           "device", [](const array&) { return default_device(); },
           "The default device: an array goes wherever it is used.")

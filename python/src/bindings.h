@@ -37,15 +37,7 @@ void bind_array_api(nb::module_& module, nb::class_<array>& type);
 void bind_compatibility(nb::module_& module, nb::class_<array>& type);
 
 /// Makes the module's function `name` a method of arrays as well.
-inline void also_method(nb::module_& module, nb::class_<array>& type, const char* name) {
-  const nb::object function = module.attr(name);
-  type.def(
-      name,
-      [function](nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
-        return function(self, *args, **kwargs);
-      },
-      "args"_a, "kwargs"_a, (std::string("See `") + name + "`.").c_str());
-}
+void also_method(nb::module_& module, nb::class_<array>& type, const char* name);
 
 /// One level of a walk over Python containers, which may be too deep or may contain themselves.
 class Recursion {
@@ -70,6 +62,10 @@ SharedMemory borrow_dlpack(nb::handle object);
 
 /// What outside data of `dtype` becomes when no dtype is asked for.
 constexpr Dtype default_for(Dtype dtype) { return dtype == float64 ? float32 : dtype; }
+
+inline bool is_list_or_tuple(nb::handle object) {
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+}
 
 inline std::string type_name_of(nb::handle object) { return nb::inst_name(object).c_str(); }
 

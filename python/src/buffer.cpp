@@ -1,13 +1,12 @@
 // Python's buffer protocol, which is how NumPy's arrays come and go.
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <bit>
 #include <csignal>
 #include <cstring>
 
 #include "bindings.h"
+#include "refuse.h"
 #include "signals.h"
 
 namespace wootz::python {
@@ -50,8 +49,7 @@ Dtype dtype_of_format(std::string_view code, size_t item) {
   const auto* found =
       std::ranges::find_if(kFormats, [&](const char* each) { return each != nullptr && code == each; });
   if (found == std::end(kFormats))
-    throw nb::value_error(
-        fmt::format("array: there is no dtype for elements of buffer format '{}'", code).c_str());
+    refuse("array: there is no dtype for elements of buffer format '{}'", code);
   return static_cast<Dtype>(found - kFormats);
 }
 

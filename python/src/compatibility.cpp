@@ -1,8 +1,7 @@
 // The parts of MLX's Python API that have no counterpart in C++: protocols, and other platforms' names.
 
-#include <fmt/format.h>
-
 #include "bindings.h"
+#include "refuse.h"
 #include "wootz/algebra.h"
 
 namespace wootz::python {
@@ -19,12 +18,14 @@ struct ThreadLocalStream : Stream {};
 void bind_printing(nb::module_& module) {
   nb::class_<PrintOptions>(module, "PrintOptions", "How arrays are printed.")
       .def(nb::init<int>(), "precision"_a = -1)
-      .def_rw("precision", &PrintOptions::precision);
+      .def_rw("precision", &PrintOptions::precision, "Digits after the point; -1 for six significant ones.");
   const auto swap = [](PrintOptionsContext& self, const nb::args&) {
     const int before = print_precision();
     set_print_precision(std::exchange(self.precision, before));
   };
-  nb::class_<PrintOptionsContext>(module, "PrintOptionsContext").def("__enter__", swap).def("__exit__", swap);
+  nb::class_<PrintOptionsContext>(module, "PrintOptionsContext", "What `printoptions` returns.")
+      .def("__enter__", swap)
+      .def("__exit__", swap);
   module.def("set_printoptions", set_print_precision, "precision"_a = -1,
              "Sets the digits after the point in printed arrays; -1 gives six significant ones.");
   module.def(
@@ -43,15 +44,13 @@ void bind_protocols(nb::module_& module, nb::class_<array>& type) {
       },
       "from_"_a, "to"_a, "Whether promotion takes the first to the second.");
   module.attr("ArrayLike") = type;
-  type.def(
-          "__index__",
-          [](nb::pointer_and_handle<array> a) {
-            if (a.p->ndim() != 0 || !is_integer(a.p->dtype()))
-              throw nb::type_error(fmt::format("only a 0-d array of integers is an index, got {} of shape {}",
-                                               to_string(a.p->dtype()), to_string(a.p->shape()))
-                                       .c_str());
-            return a.h.attr("item")();
-          })
+  type.def("__index__",
+           [](nb::pointer_and_handle<array> a) {
+             if (a.p->ndim() != 0 || !is_integer(a.p->dtype()))
+               refuse<nb::type_error>("only a 0-d array of integers is an index, got {} of shape {}",
+                                      to_string(a.p->dtype()), to_string(a.p->shape()));
+             return a.h.attr("item")();
+           })
       .def("__bytes__", [](nb::handle a) {
         return nb::module_::import_("builtins").attr("memoryview")(a).attr("tobytes")();
       });

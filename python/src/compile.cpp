@@ -1,7 +1,6 @@
 // compile, over trees of arguments and of state.
 
-#include <fmt/format.h>
-
+#include "refuse.h"
 #include "trees.h"
 
 namespace wootz::python {
@@ -21,9 +20,8 @@ void put_constant(std::string& key, nb::handle value) {
              nb::isinstance<DeviceType>(value)) {
     bytes = nb::repr(value).c_str();
   } else {
-    throw std::invalid_argument(fmt::format(
-        "compile: arguments must be trees of arrays, numbers, strings, dtypes, streams and None, got {}",
-        type_name_of(value)));
+    refuse("compile: arguments must be trees of arrays, numbers, strings, dtypes, streams and None, got {}",
+           type_name_of(value));
   }
   for (const size_t word : {reinterpret_cast<size_t>(type.ptr()), bytes.size()})
     key.append("c").append(reinterpret_cast<const char*>(&word), sizeof word);

@@ -1,12 +1,11 @@
-#include <fmt/format.h>
-
 #include "bindings.h"
+#include "refuse.h"
 
 namespace wootz::python {
 namespace {
 
 bool is_sequence(nb::handle object) {
-  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) ||
+  return is_list_or_tuple(object) ||
          nb::isinstance(object, nb::handle(reinterpret_cast<PyObject*>(&PyRange_Type)));
 }
 
@@ -22,9 +21,7 @@ Scalar integer_scalar(nb::handle object, bool may_round) {
   const int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
   if (overflow == 0) return value;
   if (uint64_t large = 0; nb::try_cast(object, large)) return large;
-  if (!may_round)
-    throw nb::value_error(
-        fmt::format("the integer {} does not fit in 64 bits", nb::str(object).c_str()).c_str());
+  if (!may_round) refuse("the integer {} does not fit in 64 bits", nb::str(object).c_str());
   return static_cast<double>(nb::float_(object));
 }
 
@@ -45,8 +42,7 @@ class Nested {
  public:
   Nested(nb::handle outermost, std::optional<Dtype> dtype) : dtype_(dtype) {
     for (nb::object level = nb::borrow(outermost); is_sequence(level); level = level[0]) {
-      if (shape_.size() == kMaxRank)
-        throw nb::value_error(fmt::format("array: lists are nested deeper than {}", kMaxRank).c_str());
+      if (shape_.size() == kMaxRank) refuse("array: lists are nested deeper than {}", kMaxRank);
       shape_.push_back(static_cast<int64_t>(nb::len(level)));
       if (shape_.back() == 0) break;
     }
@@ -71,9 +67,7 @@ class Nested {
     if (!number && !is_sequence(object)) return false;
     if (number ? axis != shape_.size()
                : axis == shape_.size() || static_cast<int64_t>(nb::len(object)) != shape_[axis]) {
-      throw nb::value_error(
-          fmt::format("array: the lists are ragged; their first elements have shape {}", to_string(shape_))
-              .c_str());
+      refuse("array: the lists are ragged; their first elements have shape {}", to_string(shape_));
     }
     if (number) {
       values_.push_back(*number);
@@ -142,8 +136,7 @@ array to_array(nb::handle object, std::optional<Dtype> dtype) {
     return copy_from(std::move(memory), result);
   }
   if (nb::hasattr(object, "__array__")) return from_buffer(object.attr("__array__")(), dtype);
-  throw nb::type_error(
-      fmt::format("expected an array, a number or a list of numbers, got {}", type_name_of(object)).c_str());
+  refuse<nb::type_error>("expected an array, a number or a list of numbers, got {}", type_name_of(object));
 }
 
 array to_operand(nb::handle object, Dtype other) {

@@ -96,6 +96,22 @@ struct type_caster<wootz::Scalar> {
   std::optional<Value> value;
 };
 
+/// Other enums take their numbers too, which would make `zeros(2, 3)` two elements of dtype 3.
+template <>
+struct type_caster<wootz::Dtype> {
+  NB_TYPE_CASTER(wootz::Dtype, const_name<wootz::Dtype>())
+
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* cleanup) noexcept {
+    int64_t number = 0;
+    const bool found = NB_CALL(enum_from_python)(NB_CTX_C(cleanup), &typeid(Value), source.ptr(), &number, 0);
+    value = static_cast<Value>(number);
+    return found;
+  }
+  static handle from_cpp(Value dtype, rv_policy /*policy*/, cleanup_list* cleanup) noexcept {
+    return NB_CALL(enum_from_cpp)(NB_CTX_C(cleanup), &typeid(Value), static_cast<int64_t>(dtype));
+  }
+};
+
 /// A shape or a list of axes: one integer, or a sequence of them.
 template <class T>
 struct type_caster<wootz::SmallVector<T>> {
@@ -109,8 +125,8 @@ struct type_caster<wootz::SmallVector<T>> {
       return true;
     };
     value.clear();
-    if (PySequence_Check(source.ptr()) == 0 || wootz::python::as_array(source) != nullptr)
-      return append(source);
+    const wootz::array* held = wootz::python::as_array(source);
+    if (held != nullptr ? held->ndim() == 0 : PySequence_Check(source.ptr()) == 0) return append(source);
     const object items = steal(PySequence_Tuple(source.ptr()));
     if (!items.is_valid()) PyErr_Clear();
     if (!items.is_valid()) return false;

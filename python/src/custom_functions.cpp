@@ -40,13 +40,10 @@ class Rule {
  private:
   static void match(nb::handle form, nb::handle given, ArrayList& arrays) {
     const Recursion guard(" while matching cotangents");
-    const auto is_sequence = [](nb::handle h) {
-      return nb::isinstance<nb::tuple>(h) || nb::isinstance<nb::list>(h);
-    };
     const ArrayList primals = arrays_of(form);
     if (given.is_none() || primals.empty()) {
       for (const array& each : primals) arrays.push_back(zeros_like(each));
-    } else if (is_sequence(form) && is_sequence(given) && nb::len(form) == nb::len(given)) {
+    } else if (is_list_or_tuple(form) && is_list_or_tuple(given) && nb::len(form) == nb::len(given)) {
       for (size_t i = 0; i < nb::len(form); ++i) match(form[i], given[i], arrays);
     } else if (nb::isinstance<nb::dict>(form) && nb::isinstance<nb::dict>(given)) {
       for (const auto [key, value] : nb::borrow<nb::dict>(form)) match(value, given[key], arrays);

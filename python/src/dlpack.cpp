@@ -1,11 +1,10 @@
 // DLPack in both directions, and the functions that choose between sharing and copying.
 
 #include <dlpack/dlpack.h>
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "bindings.h"
+#include "refuse.h"
 
 namespace wootz::python {
 namespace {
@@ -24,9 +23,8 @@ DLDeviceType device_code(DeviceType device) { return device == Device::cpu ? kDL
 DeviceType device_of(int code, int index) {
   if (code == kDLCPU || code == kDLCUDAHost) return Device::cpu;
   if (code == kDLCUDA && index == 0) return Device::gpu;
-  throw nb::buffer_error(
-      fmt::format("DLPack: expected the CPU or CUDA device 0, got device {} of type {}", index, code)
-          .c_str());
+  refuse<nb::buffer_error>("DLPack: expected the CPU or CUDA device 0, got device {} of type {}", index,
+                           code);
 }
 
 Dtype dtype_of_code(DLDataType type) {
@@ -34,9 +32,8 @@ Dtype dtype_of_code(DLDataType type) {
     if (type.lanes == 1 && type.code == kCodes[i] && type.bits == 8 * size_of(static_cast<Dtype>(i)))
       return static_cast<Dtype>(i);
   }
-  throw nb::value_error(fmt::format("DLPack: there is no dtype for type code {} with {} bits and {} lanes",
-                                    type.code, type.bits, type.lanes)
-                            .c_str());
+  refuse("DLPack: there is no dtype for type code {} with {} bits and {} lanes", type.code, type.bits,
+         type.lanes);
 }
 
 template <class Managed>
@@ -77,8 +74,7 @@ SharedMemory from_capsule(nb::handle capsule) {
   bool read_only = false;
   if constexpr (kVersioned<Managed>) {
     if (managed->version.major != 1)
-      throw nb::buffer_error(
-          fmt::format("DLPack: expected version 1, got {}", managed->version.major).c_str());
+      refuse<nb::buffer_error>("DLPack: expected version 1, got {}", managed->version.major);
     read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   }
   const DLTensor& tensor = managed->dl_tensor;
@@ -133,13 +129,10 @@ array asarray(nb::handle object, std::optional<Dtype> dtype, std::optional<bool>
     return to_array(nb::cast(from_dlpack(object, true)), dtype);
   if (copy != false) return to_array(object, dtype);
   if (!nb::hasattr(object, "__dlpack__"))
-    throw nb::value_error(
-        fmt::format("asarray: a {} cannot be shared, only copied", type_name_of(object)).c_str());
+    refuse("asarray: a {} cannot be shared, only copied", type_name_of(object));
   array shared = from_dlpack(object, false);
   if (dtype.value_or(shared.dtype()) != shared.dtype()) {
-    throw nb::value_error(
-        fmt::format("asarray: turning {} into {} needs a copy", to_string(shared.dtype()), to_string(*dtype))
-            .c_str());
+    refuse("asarray: turning {} into {} needs a copy", to_string(shared.dtype()), to_string(*dtype));
   }
   return shared;
 }
@@ -165,7 +158,7 @@ SharedMemory borrow_dlpack(nb::handle object) {
   nb::object capsule = nb::borrow(object);
   if (!PyCapsule_CheckExact(object.ptr())) {
     if (!nb::hasattr(object, "__dlpack__"))
-      throw nb::type_error(fmt::format("from_dlpack: a {} has no __dlpack__", type_name_of(object)).c_str());
+      refuse<nb::type_error>("from_dlpack: a {} has no __dlpack__", type_name_of(object));
     const bool on_gpu = nb::int_(object.attr("__dlpack_device__")()[0]).equal(nb::int_(int{kDLCUDA}));
     const nb::object stream = on_gpu ? nb::cast(kDefaultStream) : nb::none();
     try {

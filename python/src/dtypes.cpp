@@ -1,9 +1,8 @@
-#include <fmt/format.h>
-
 #include <cmath>
 #include <numbers>
 
 #include "bindings.h"
+#include "refuse.h"
 
 namespace wootz::python {
 namespace {
@@ -15,43 +14,69 @@ struct IntegerInfo {
   Dtype dtype;
 };
 
+using DtypeOrArray = std::variant<Dtype, array>;
+
+Dtype dtype_in(const DtypeOrArray& given) {
+  return given.index() == 0 ? std::get<Dtype>(given) : std::get<array>(given).dtype();
+}
+
+template <class Info>
+void bind_common_limits(nb::class_<Info>& type) {
+  type.def_ro("dtype", &Info::dtype, "The dtype that these are the limits of.")
+      .def_prop_ro(
+          "bits", [](Info info) { return 8 * size_of(info.dtype); }, "Bits in one element.")
+      .def("__repr__", [](nb::handle self) {
+        return nb::str("{0.__class__.__name__}(min={0.min}, max={0.max}, dtype={0.dtype.name})").format(self);
+      });
+}
+
 void bind_limits(nb::module_& module) {
   const auto fraction_bits = [](FloatInfo info) {
     return info.dtype == float16 ? 10 : info.dtype == bfloat16 ? 7 : info.dtype == float32 ? 23 : 52;
   };
-  nb::class_<FloatInfo>(module, "finfo", "The limits of a floating-point dtype.")
-      .def("__init__",
-           [](FloatInfo* self, Dtype dtype) {
-             if (!is_inexact(dtype))
-               throw nb::value_error(
-                   fmt::format("finfo: expected a floating-point dtype, got {}", to_string(dtype)).c_str());
-             new (self) FloatInfo{dtype == complex64 ? float32 : dtype};
-           })
-      .def_ro("dtype", &FloatInfo::dtype)
-      .def_prop_ro("bits", [](FloatInfo info) { return 8 * size_of(info.dtype); })
-      .def_prop_ro("max", [](FloatInfo info) { return largest_finite(info.dtype); })
-      .def_prop_ro("min", [](FloatInfo info) { return -largest_finite(info.dtype); })
-      .def_prop_ro("eps", [=](FloatInfo info) { return std::ldexp(1.0, -fraction_bits(info)); })
-      .def_prop_ro("smallest_normal", [](FloatInfo info) {
-        return std::ldexp(1.0, 1 - std::ilogb(largest_finite(info.dtype)));
-      });
+  nb::class_<FloatInfo> floats(module, "finfo", "The limits of a floating-point dtype, or of an array's.");
+  bind_common_limits(floats);
+  floats
+      .def(
+          "__init__",
+          [](FloatInfo* self, const DtypeOrArray& given) {
+            const Dtype dtype = dtype_in(given);
+            if (!is_inexact(dtype))
+              refuse("finfo: expected a floating-point dtype, got {}", to_string(dtype));
+            new (self) FloatInfo{dtype == complex64 ? float32 : dtype};
+          },
+          "dtype"_a.noconvert())
+      .def_prop_ro(
+          "max", [](FloatInfo info) { return largest_finite(info.dtype); }, "The largest finite value.")
+      .def_prop_ro(
+          "min", [](FloatInfo info) { return -largest_finite(info.dtype); }, "The lowest finite value.")
+      .def_prop_ro(
+          "eps", [=](FloatInfo info) { return std::ldexp(1.0, -fraction_bits(info)); },
+          "The gap between 1 and the next value.")
+      .def_prop_ro(
+          "smallest_normal",
+          [](FloatInfo info) { return std::ldexp(1.0, 1 - std::ilogb(largest_finite(info.dtype))); },
+          "The smallest positive value with full precision.");
 
   const auto highest = [](IntegerInfo info) {
     return UINT64_MAX >> (64 - 8 * size_of(info.dtype) + (is_signed(info.dtype) ? 1 : 0));
   };
-  nb::class_<IntegerInfo>(module, "iinfo", "The limits of an integer dtype.")
-      .def("__init__",
-           [](IntegerInfo* self, Dtype dtype) {
-             if (!is_integer(dtype))
-               throw nb::value_error(
-                   fmt::format("iinfo: expected an integer dtype, got {}", to_string(dtype)).c_str());
-             new (self) IntegerInfo{dtype};
-           })
-      .def_ro("dtype", &IntegerInfo::dtype)
-      .def_prop_ro("max", highest)
-      .def_prop_ro("min", [=](IntegerInfo info) {
-        return is_signed(info.dtype) ? static_cast<int64_t>(~highest(info)) : 0;
-      });
+  nb::class_<IntegerInfo> integers(module, "iinfo", "The limits of an integer dtype, or of an array's.");
+  bind_common_limits(integers);
+  integers
+      .def(
+          "__init__",
+          [](IntegerInfo* self, const DtypeOrArray& given) {
+            const Dtype dtype = dtype_in(given);
+            if (!is_integer(dtype)) refuse("iinfo: expected an integer dtype, got {}", to_string(dtype));
+            new (self) IntegerInfo{dtype};
+          },
+          "dtype"_a.noconvert())
+      .def_prop_ro("max", highest, "The largest value.")
+      .def_prop_ro(
+          "min",
+          [=](IntegerInfo info) { return is_signed(info.dtype) ? static_cast<int64_t>(~highest(info)) : 0; },
+          "The lowest value.");
 }
 
 }  // namespace
@@ -79,11 +104,14 @@ void bind_dtypes(nb::module_& module) {
       .value("number", number)
       .value("generic", generic)
       .export_values();
-  module.def("issubdtype", nb::overload_cast<Dtype, DtypeCategory>(&issubdtype), "arg1"_a, "arg2"_a,
-             "Whether the first is the second, or one of its family.");
-  module.def("issubdtype", nb::overload_cast<DtypeCategory, DtypeCategory>(&issubdtype));
-  module.def("issubdtype", [](Dtype a, Dtype b) { return a == b; });
-  module.def("issubdtype", [](DtypeCategory, Dtype) { return false; });
+  using DtypeOrCategory = std::variant<Dtype, DtypeCategory>;
+  module.def(
+      "issubdtype",
+      [](DtypeOrCategory a, DtypeOrCategory b) {
+        if (b.index() == 0) return a == b;
+        return std::visit([&](auto each) { return issubdtype(each, std::get<DtypeCategory>(b)); }, a);
+      },
+      "arg1"_a.noconvert(), "arg2"_a.noconvert(), "Whether the first is the second, or one of its family.");
   module.def(
       "result_type",
       [](const nb::args& items) {
@@ -99,7 +127,7 @@ void bind_dtypes(nb::module_& module) {
         }
         return result;
       },
-      "The dtype of an operation on the given arrays, dtypes and numbers.");
+      "arrays_and_dtypes"_a, "The dtype of an operation on the given arrays, dtypes and numbers.");
   bind_limits(module);
 
   module.attr("e") = std::numbers::e;

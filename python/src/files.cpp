@@ -1,6 +1,5 @@
-#include <fmt/format.h>
-
 #include "file_objects.h"
+#include "refuse.h"
 
 namespace wootz::python {
 namespace {
@@ -34,8 +33,8 @@ std::string format_by_name(nb::handle file) {
   if (!path) path = as_path(nb::getattr(file, "name", nb::none()));
   const size_t dot = path ? path->filename().native().rfind('.') : std::string::npos;
   if (dot == std::string::npos) {
-    throw std::invalid_argument(fmt::format("load: {} has no extension to tell its format, so pass `format`",
-                                            path ? nb::repr(file).c_str() : type_name_of(file)));
+    refuse("load: {} has no extension to tell its format, so pass `format`",
+           path ? nb::repr(file).c_str() : type_name_of(file));
   }
   return path->filename().native().substr(dot + 1);
 }
@@ -49,15 +48,13 @@ nb::object load(nb::handle file, const std::optional<std::string>& named, bool r
   if (format == "safetensors") return result(load_with(load_safetensors, file, s));
   if (format == "gguf") return result(load_with(load_gguf, file, s));
   if (format != "npy" && format != "npz")
-    throw std::invalid_argument(
-        fmt::format("load: expected the format npy, npz, safetensors or gguf, got {:?}", format));
-  if (return_metadata)
-    throw std::invalid_argument(fmt::format("load: the format {} has no metadata", format));
+    refuse("load: expected the format npy, npz, safetensors or gguf, got {:?}", format);
+  if (return_metadata) refuse("load: the format {} has no metadata", format);
   return format == "npy" ? to_object(load_with(load_npy, file, s)) : to_object(load_with(load_npz, file, s));
 }
 
 [[noreturn]] void fail_type(std::string_view what, std::string_view expected, nb::handle got) {
-  throw std::invalid_argument(fmt::format("{} must be {}, got {}", what, expected, type_name_of(got)));
+  refuse("{} must be {}, got {}", what, expected, type_name_of(got));
 }
 
 std::string to_string_value(const std::string& what, nb::handle value) {
@@ -100,7 +97,7 @@ void bind_savez(nb::module_& module, const char* op, bool compressed, const char
         for (size_t i = 0; i < args.size(); ++i) {
           const std::string name = fmt::format("arr_{}", i);
           if (!arrays.emplace(name, to_array_value(fmt::format("{}: {}", op, name), args[i])).second)
-            throw std::invalid_argument(fmt::format("{}: {} is given by position and by name", op, name));
+            refuse("{}: {} is given by position and by name", op, name);
         }
         save_to(op, file, [&](const Destination& to) { save_npz(to, arrays, compressed); });
       },

@@ -49,7 +49,9 @@ void bind_at(nb::module_& module, nb::class_<array>& type) {
         },
         "value"_a, "A new array, with that done to the picked elements.");
   }
-  type.def_prop_ro("at", [](const array& a) { return ArrayAt{a}; });
+  type.def_prop_ro(
+      "at", [](const array& a) { return ArrayAt{a}; },
+      "For updates in which repeated indices all count, as in `a.at[key].add(value)`.");
 }
 
 }  // namespace

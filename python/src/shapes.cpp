@@ -1,8 +1,7 @@
 // The ops that make arrays, view them and put them together.
 
-#include <fmt/format.h>
-
 #include "bindings.h"
+#include "refuse.h"
 
 namespace wootz::python {
 namespace {
@@ -14,26 +13,26 @@ template <class Integers>
 Integers spread_or_packed(const nb::args& args) {
   Integers values;
   if (!nb::try_cast(args.size() == 1 ? nb::handle(args[0]) : nb::handle(args), values)) {
-    throw nb::type_error(
-        fmt::format("expected integers, or one sequence of them, got {}", nb::repr(args).c_str()).c_str());
+    refuse<nb::type_error>("expected integers, or one sequence of them, got {}", nb::repr(args).c_str());
   }
   return values;
 }
 
 void bind_creation(nb::module_& module) {
   for (const auto& [name, value] : {std::pair<std::string, int>{"zeros", 0}, {"ones", 1}, {"empty", 0}}) {
-    const std::string summary = fmt::format("An array of {}s.", value);
+    const std::string summary = value == 0 ? "An array of zeros" : "An array of ones";
     module.def(
         name.c_str(),
         [value = value](const Shape& shape, OptionalDtype dtype, Where s) {
           return full(shape, value, dtype.value_or(float32), s);
         },
-        "shape"_a, "dtype"_a.none() = float32, WOOTZ_STREAM, summary.c_str());
+        "shape"_a, "dtype"_a.none() = float32, WOOTZ_STREAM, (summary + ".").c_str());
     module.def((name + "_like").c_str(),
                [value = value](const ArrayLike& a, OptionalDtype dtype, Where s) {
                  return full(a->shape(), value, dtype.value_or(a->dtype()), s);
                },
-               "a"_a, "dtype"_a = nb::none(), WOOTZ_STREAM, summary.c_str());
+               "a"_a, "dtype"_a = nb::none(), WOOTZ_STREAM,
+               (summary + ", with the shape and dtype of `a`.").c_str());
   }
   module.def(
       "full",
@@ -102,7 +101,8 @@ void bind_views(nb::module_& module, nb::class_<array>& type) {
       [](const array& a, const nb::args& shape, Where s) {
         return reshape(a, spread_or_packed<Shape>(shape), s);
       },
-      "shape"_a, "stream"_a = nb::none(), "See `reshape`.");
+      "shape"_a, "stream"_a = nb::none(),
+      "The same elements in another shape, given as one sequence or as several lengths.");
   module.def("transpose", &transpose, "a"_a, "axes"_a = nb::none(), WOOTZ_STREAM,
              "The axes in another order; reversed if none is given.");
   type.def(
@@ -110,7 +110,8 @@ void bind_views(nb::module_& module, nb::class_<array>& type) {
       [](const array& a, const nb::args& axes, Where s) {
         return transpose(a, axes.empty() ? std::nullopt : spread_or_packed<std::optional<Axes>>(axes), s);
       },
-      "axes"_a, "stream"_a = nb::none(), "See `transpose`.");
+      "axes"_a, "stream"_a = nb::none(),
+      "The axes in another order, given as one sequence or one by one; reversed if none is given.");
   module.attr("permute_dims") = module.attr("transpose");
   module.def("flatten", &flatten, "a"_a, "start_axis"_a = 0, "end_axis"_a = -1, WOOTZ_STREAM,
              "Merges a range of axes, both ends included.");
@@ -139,7 +140,7 @@ void bind_views(nb::module_& module, nb::class_<array>& type) {
               broadcast_shapes(common, spread_or_packed<Shape>(nb::borrow<nb::args>(nb::make_tuple(each))));
         return common;
       },
-      "The shape that all the given ones broadcast to.");
+      "shapes"_a, "The shape that all the given ones broadcast to.");
   module.def(
       "as_strided",
       [](const array& a, const std::optional<Shape>& shape, const std::optional<Strides>& strides,

@@ -2,17 +2,11 @@
 
 #include "subscript.h"
 
-#include <fmt/format.h>
-
 #include "bindings.h"
+#include "refuse.h"
 
 namespace wootz::python {
 namespace {
-
-template <class... Args>
-[[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) {
-  throw nb::index_error(fmt::format(message, std::forward<Args>(args)...).c_str());
-}
 
 /// One of the things between a subscript's commas.
 struct Item {
@@ -23,7 +17,7 @@ struct Item {
     if (is_integer) return;
     if (is_array_like(object)) given = to_array(object);
     if (!given || (is_inexact(given->dtype()) && given->size() > 0)) {
-      refuse(
+      refuse<nb::index_error>(
           "expected integers, slices, None, an ellipsis or arrays of integers or bools in a subscript, got "
           "{}",
           given ? std::string(to_string(given->dtype())) : type_name_of(object));
@@ -60,9 +54,9 @@ class Subscript {
       ellipses += item.object.is(nb::ellipsis()) ? 1 : 0;
       named += item.rank();
     }
-    if (ellipses > 1) refuse("a subscript may have only one ellipsis");
+    if (ellipses > 1) refuse<nb::index_error>("a subscript may have only one ellipsis");
     if (named > a.ndim())
-      refuse("too many indices: got {} for an array of shape {}", named, to_string(source_));
+      refuse<nb::index_error>("too many indices: got {} for an array of shape {}", named, to_string(source_));
     for (const Item& item : items) {
       if (item.object.is(nb::ellipsis())) {
         end_run();
@@ -175,8 +169,8 @@ class Subscript {
     const int64_t index = PyNumber_AsSsize_t(item.ptr(), nullptr);
     if (index == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
     if (index < -length() || index >= length())
-      refuse("index {} is out of range for axis {} of size {}", nb::str(item).c_str(), start_.size(),
-             length());
+      refuse<nb::index_error>("index {} is out of range for axis {} of size {}", nb::str(item).c_str(),
+                              start_.size(), length());
     const int64_t from = index < 0 ? index + length() : index;
     cut(from, from + 1, 1, 1);
   }
@@ -185,8 +179,8 @@ class Subscript {
   void read_mask(const array& mask) {
     const Shape covered(source_.begin() + start_.size(), source_.begin() + start_.size() + mask.ndim());
     if (mask.shape() != covered) {
-      refuse("expected a mask of shape {} from axis {} of shape {}, got {}", to_string(covered),
-             start_.size(), to_string(source_), to_string(mask.shape()));
+      refuse<nb::index_error>("expected a mask of shape {} from axis {} of shape {}, got {}",
+                              to_string(covered), start_.size(), to_string(source_), to_string(mask.shape()));
     }
     const auto find = [](const array& kept) { return nonzero(kept.ndim() == 0 ? flatten(kept) : kept); };
     for (array& positions : without_gil(mask, find)) {

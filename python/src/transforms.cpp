@@ -1,16 +1,10 @@
 // Derivatives and vmap, over trees.
 
-#include <fmt/format.h>
-
+#include "refuse.h"
 #include "trees.h"
 
 namespace wootz::python {
 namespace {
-
-template <class... Args>
-[[noreturn]] void reject(fmt::format_string<Args...> message, Args&&... args) {
-  throw std::invalid_argument(fmt::format(message, std::forward<Args>(args)...));
-}
 
 /// The arguments that a gradient is taken with respect to, by number or by name.
 nb::list chosen_arguments(const std::optional<Axes>& argnums,
@@ -19,9 +13,9 @@ nb::list chosen_arguments(const std::optional<Axes>& argnums,
   const std::vector<std::string> names = one_name != nullptr ? std::vector{*one_name} : std::get<1>(argnames);
   Axes numbers = argnums.value_or(names.empty() ? Axes{0} : Axes());
   std::ranges::sort(numbers);
-  if (numbers.empty() && names.empty()) reject("grad: expected at least one of argnums and argnames");
+  if (numbers.empty() && names.empty()) refuse("grad: expected at least one of argnums and argnames");
   if (!numbers.empty() && (numbers[0] < 0 || std::ranges::adjacent_find(numbers) != numbers.end()))
-    reject("grad: argnums must be distinct and not negative, got {}", nb::repr(nb::cast(numbers)).c_str());
+    refuse("grad: argnums must be distinct and not negative, got {}", nb::repr(nb::cast(numbers)).c_str());
   nb::list chosen;
   for (const int number : numbers) chosen.append(number);
   for (const std::string& name : names) chosen.append(name);
@@ -38,12 +32,12 @@ nb::object call_with_gradients(nb::handle fun, const nb::list& chosen, bool with
   nb::list trees;
   for (const nb::handle which : chosen) {
     if (nb::isinstance<nb::str>(which) ? !named.contains(which) : nb::cast<size_t>(which) >= args.size()) {
-      reject("grad: there is no argument {} in a call with {} positional arguments and the keywords {}",
+      refuse("grad: there is no argument {} in a call with {} positional arguments and the keywords {}",
              nb::repr(which).c_str(), args.size(), nb::repr(named.keys()).c_str());
     }
     const nb::object tree = holder(which)[which];
-    if (as_scalar(tree) && as_array(tree) == nullptr)
-      reject("grad: argument {} must be an array or a tree of arrays, got {}", nb::repr(which).c_str(),
+    if (is_array_like(tree) && !is_list_or_tuple(tree) && as_array(tree) == nullptr)
+      refuse("grad: argument {} must be an array or a tree of arrays, got {}", nb::repr(which).c_str(),
              type_name_of(tree));
     trees.append(tree);
   }
@@ -55,10 +49,10 @@ nb::object call_with_gradients(nb::handle fun, const nb::list& chosen, bool with
     Substitution substitution(primals);
     for (size_t i = 0; i < chosen.size(); ++i) holder(chosen[i])[chosen[i]] = substitution.argument(trees[i]);
     value = fun(*positional, **named);
-    const bool several = with_value && (nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value));
+    const bool several = with_value && is_list_or_tuple(value);
     const nb::object loss = several && nb::len(value) > 0 ? value[0] : value;
     if (as_array(loss) == nullptr) {
-      reject("grad: expected the function to return a scalar array{}, got {}",
+      refuse("grad: expected the function to return a scalar array{}, got {}",
              with_value ? ", or a tuple that starts with one" : "", type_name_of(loss));
     }
     return ArrayList{*as_array(loss)};
@@ -85,8 +79,7 @@ nb::tuple product_with_jacobian(const nb::callable& fun, nb::handle primals, nb:
   const auto traced = [&](const ArrayList& inputs) {
     Substitution substitution(inputs);
     const nb::object value = fun(*substitution.argument(arguments));
-    const bool several = nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value);
-    results = skeleton(nb::list(several ? value : nb::make_tuple(value)));
+    results = skeleton(nb::list(is_list_or_tuple(value) ? value : nb::make_tuple(value)));
     return arrays_of(value);
   };
   const auto [outputs, products] = kTransform(traced, arrays_of(arguments), arrays_of(vectors));
@@ -96,20 +89,17 @@ nb::tuple product_with_jacobian(const nb::callable& fun, nb::handle primals, nb:
 /// Appends an axis for each array of `tree`. One integer, or None, stands for a whole subtree.
 void collect_axes(const char* role, nb::handle axes, nb::handle tree, MappedAxes& found) {
   const Recursion guard(" while matching axes");
-  const auto is_sequence = [](nb::handle h) {
-    return nb::isinstance<nb::tuple>(h) || nb::isinstance<nb::list>(h);
-  };
   if (std::optional<int> axis; nb::try_cast(axes, axis)) {
     found.resize(found.size() + arrays_of(tree).size(), axis);
-  } else if (is_sequence(axes) && is_sequence(tree) && nb::len(axes) == nb::len(tree)) {
+  } else if (is_list_or_tuple(axes) && is_list_or_tuple(tree) && nb::len(axes) == nb::len(tree)) {
     for (size_t i = 0; i < nb::len(tree); ++i) collect_axes(role, axes[i], tree[i], found);
   } else if (nb::isinstance<nb::dict>(axes) && nb::isinstance<nb::dict>(tree) &&
              axes.attr("keys")().equal(tree.attr("keys")())) {
     for (const auto [key, value] : nb::borrow<nb::dict>(tree)) collect_axes(role, axes[key], value, found);
-  } else if (is_sequence(axes) && nb::len(axes) == 1) {
+  } else if (is_list_or_tuple(axes) && nb::len(axes) == 1) {
     collect_axes(role, axes[0], tree, found);
   } else {
-    reject(
+    refuse(
         "vmap: {} must be an int, None, or a tree of them with the form of the {} that they are for, got {}",
         role, type_name_of(tree), nb::repr(axes).c_str());
   }

@@ -6,9 +6,7 @@
 namespace wootz::python {
 namespace {
 
-bool is_container(nb::handle tree) {
-  return PyDict_Check(tree.ptr()) || PyTuple_Check(tree.ptr()) || PyList_Check(tree.ptr());
-}
+bool is_container(nb::handle tree) { return PyDict_Check(tree.ptr()) || is_list_or_tuple(tree); }
 
 /// `random.state`, which stands for the calling thread's key.
 bool is_random_state(nb::handle object) { return nb::isinstance<RandomState>(object); }

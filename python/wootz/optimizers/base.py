@@ -26,6 +26,7 @@ class Optimizer:
 
     @property
     def state(self) -> State:
+        """The tree of all that it remembers. It can be saved, and assigned again."""
         return self._state
 
     @state.setter
@@ -40,6 +41,7 @@ class Optimizer:
 
     @property
     def learning_rate(self) -> mx.array:
+        """The rate of the latest update. It can be assigned, but a schedule overrides that."""
         rate: mx.array = self.state["learning_rate"]
         return rate
 

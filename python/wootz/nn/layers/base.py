@@ -95,18 +95,22 @@ class Module(dict[str, Any]):
 
     @staticmethod
     def is_module(value: Any) -> bool:
+        """Whether `value` is a `Module`."""
         return isinstance(value, Module)
 
     @staticmethod
     def valid_child_filter(module: "Module", key: str, value: Any) -> bool:
+        """Accepts what may be or hold a submodule."""
         return isinstance(value, dict | list)
 
     @staticmethod
     def valid_parameter_filter(module: "Module", key: str, value: Any) -> bool:
+        """Accepts what may be or hold a parameter."""
         return isinstance(value, dict | list | mx.array) and not key.startswith("_")
 
     @staticmethod
     def trainable_parameter_filter(module: "Module", key: str, value: Any) -> bool:
+        """Accepts what may be or hold a parameter that is not frozen."""
         return Module.valid_parameter_filter(module, key, value) and key not in module._no_grad
 
     def filter_and_map(

@@ -137,6 +137,8 @@ class GroupNorm(_Norm):
         return f"{self.num_groups}, {self.dims}, eps={self.eps}, {settings}"
 
     def __call__(self, x: mx.array) -> mx.array:
+        if x.ndim < 2 or x.shape[-1] % self.num_groups:
+            raise ValueError(f"GroupNorm: expected shape (batch, ..., {self.dims}), got {x.shape}")
         batch, *spatial, channels = x.shape
         size = channels // self.num_groups
         groups = (self.num_groups, size) if self.pytorch_compatible else (size, self.num_groups)

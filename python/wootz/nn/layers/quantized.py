@@ -73,6 +73,7 @@ class QuantizedLinear(_Quantized):
         bits: int | None = None,
         mode: str = "affine",
     ) -> "QuantizedLinear":
+        """A layer with that one's weight, quantized, and its bias."""
         outputs, inputs = linear_layer.weight.shape
         layer = cls(inputs, outputs, False, group_size, bits, mode)
         layer._store(linear_layer.weight)
@@ -114,6 +115,7 @@ class QuantizedEmbedding(_Quantized):
         bits: int | None = None,
         mode: str = "affine",
     ) -> "QuantizedEmbedding":
+        """A layer with that one's table, quantized."""
         count, dims = embedding_layer.weight.shape
         layer = cls(count, dims, group_size, bits, mode)
         layer._store(embedding_layer.weight)
@@ -159,6 +161,7 @@ class QQLinear(_Quantized):
         bits: int | None = None,
         mode: str = "nvfp4",
     ) -> "QQLinear":
+        """A layer with that one's weight and training mode."""
         if "bias" in linear_layer:
             raise NotImplementedError("QQLinear has no bias, so it cannot take a layer with one")
         outputs, inputs = linear_layer.weight.shape

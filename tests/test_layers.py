@@ -320,6 +320,15 @@ def test_losses():
         nn.losses.cross_entropy(put(a), mx.array([0, 1, 2, 5]), reduction="sum").item()
 
 
+@pytest.mark.parametrize("offset", [-1e7, 1e7])
+def test_a_large_common_offset_costs_logits_no_accuracy(offset):
+    logits, classes = np.arange(6.0).reshape(2, 3), [0, 1]
+    expected, x = special.log_softmax(logits, 1), put(logits + offset)
+    assert_close(nn.log_softmax(x), expected)
+    for targets in [mx.array(classes), mx.eye(3)[classes]]:
+        assert_close(nn.losses.cross_entropy(x, targets), -expected[range(2), classes])
+
+
 def test_initializers():
     a, init = mx.zeros((200, 3, 100)), nn.init
     for values, deviation in [

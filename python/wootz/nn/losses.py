@@ -7,7 +7,7 @@ import math
 from typing import Literal
 
 import wootz.core as mx
-from wootz._precision import narrowed, widened
+from wootz._precision import largest, narrowed, widened
 
 Reduction = Literal["none", "mean", "sum"]
 
@@ -73,16 +73,17 @@ def cross_entropy(
     if not 0 <= label_smoothing < 1:
         raise ValueError(f"cross_entropy: label_smoothing must be in [0, 1), got {label_smoothing}")
     scores = widened(logits)
+    top = largest(scores, axis)
     if targets.ndim == logits.ndim:
         _require_shape("cross_entropy", "targets", targets, logits.shape)
         # A class that cannot occur costs nothing, even at a logit of minus infinity.
-        right = mx.sum(mx.where((targets == 0) & mx.isinf(scores), 0, scores) * targets, axis)
+        right = mx.sum(mx.where((targets == 0) & mx.isinf(scores), 0, scores - top) * targets, axis)
     else:
-        right = _pick("cross_entropy", logits, scores, targets, axis)
+        right = _pick("cross_entropy", logits, scores, targets, axis) - mx.squeeze(top, axis)
     if label_smoothing:
-        right = (1 - label_smoothing) * right + label_smoothing * mx.mean(scores, axis)
-    loss = _weighted("cross_entropy", mx.logsumexp(scores, axis) - right, weights)
-    return _reduced(loss, reduction, logits, targets)
+        right = (1 - label_smoothing) * right + label_smoothing * mx.mean(scores - top, axis)
+    loss = mx.log(mx.sum(mx.exp(scores - top), axis)) - right
+    return _reduced(_weighted("cross_entropy", loss, weights), reduction, logits, targets)
 
 
 def nll_loss(

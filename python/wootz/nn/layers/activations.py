@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import ClassVar
 
 import wootz.core as mx
-from wootz._precision import narrowed, widened
+from wootz._precision import largest, narrowed, widened
 from wootz.nn.layers.base import Module
 
 
@@ -157,7 +157,8 @@ def softmin(x: mx.array, axis: int = -1) -> mx.array:
 def log_softmax(x: mx.array, axis: int = -1) -> mx.array:
     """`log(softmax(x))`, without overflow."""
     w = widened(x)
-    return narrowed(w - mx.logsumexp(w, axis, keepdims=True), x)
+    w = w - largest(w, axis)
+    return narrowed(w - mx.log(mx.sum(mx.exp(w), axis, keepdims=True)), x)
 
 
 class _Activation(Module):

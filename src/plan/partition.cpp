@@ -10,7 +10,7 @@ namespace wootz::plan {
 using namespace primitive;
 using Kind = Instruction::Kind;
 
-int Partitioner::new_slot(int64_t bytes, int node = -1) {
+int Partitioner::new_slot(int64_t bytes, int node) {
   out_.slots.push_back({bytes, node});
   return static_cast<int>(out_.slots.size()) - 1;
 }

@@ -27,6 +27,8 @@ class Partitioner {
   }
 
  private:
+  struct Rows;
+
   struct Needs {
     Requests requests;
     /// Where it is stored, if it is.

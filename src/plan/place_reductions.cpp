@@ -34,8 +34,10 @@ SmallVector<bool> broadcast_axes(const Layout& layout) {
   return axes;
 }
 
+}  // namespace
+
 /// A reduction's input, as rows.
-struct Rows {
+struct Partitioner::Rows {
   Rows(const Shape& input, uint64_t axes) {
     const Strides strides = row_major_strides(input);
     for (size_t axis = 0; axis < input.size(); ++axis) {
@@ -48,8 +50,6 @@ struct Rows {
   Shape count, shape;
   Layout starts, along;
 };
-
-}  // namespace
 
 void Partitioner::expect_rows(int index, Request at) {
   Group& reader = group(at);

@@ -1,6 +1,7 @@
 // jvp: one sweep over a tape, from its inputs to its outputs.
 
 #include <algorithm>
+#include <ranges>
 
 #include "runtime/runtime.h"
 #include "transforms/rules.h"
@@ -29,6 +30,26 @@ MaybeArrays push_custom(const Tape::Step& step, const Forward& at) {
   return {results.begin(), results.end()};
 }
 
+/// The values whose tangents reach an output. The others may come from steps that have no derivative.
+std::vector<bool> wanted_tangents(const Tape& tape) {
+  std::vector<bool> wanted(tape.values.size());
+  const auto want = [&](int value) { wanted[value] = is_inexact(tape.values[value].dtype()); };
+  std::ranges::for_each(tape.outputs, want);
+  for (const Tape::Step& step : tape.steps | std::views::reverse) {
+    const std::span<const int> inputs(step.inputs.begin(), step.inputs.end());
+    for (int i = 0; i < step.output_count; ++i) {
+      if (!wanted[step.first_output + i]) continue;
+      if (step.rules != nullptr && !step.rules->jvp) {
+        want(inputs[step.argument_count() + i]);
+      } else {
+        std::ranges::for_each(step.rules == nullptr ? inputs : inputs.first(step.argument_count()), want);
+        break;
+      }
+    }
+  }
+  return wanted;
+}
+
 }  // namespace
 
 std::pair<ArrayList, ArrayList> jvp(const ArrayFunction& fun, const ArrayList& primals,
@@ -42,15 +63,16 @@ std::pair<ArrayList, ArrayList> jvp(const ArrayFunction& fun, const ArrayList& p
   };
   for (size_t i = 0; i < tangents.size(); ++i) set(i, tangents[i]);
 
+  const std::vector<bool> wanted = wanted_tangents(tape);
   for (const Tape::Step& step : tape.steps) {
+    if (std::count(wanted.begin() + step.first_output, wanted.begin() + step.first_output + step.output_count,
+                   true) == 0)
+      continue;
     const Node& node = *step.node.node();
     const auto first = tape.values.begin() + step.first_output;
     Forward at{{node, picked(tape.values, step.inputs)}, {first, first + step.output_count}, {}};
     for (const int input : step.inputs) at.tangents.push_back(changes[input]);
-    if (!any_present(at.tangents) ||
-        std::ranges::none_of(at.outputs, [](const array& a) { return is_inexact(a.dtype()); })) {
-      continue;
-    }
+    if (!any_present(at.tangents)) continue;
     std::optional<runtime::StreamOverride> on_stream;
     if (step.rules == nullptr) on_stream.emplace(node.stream);
     const MaybeArrays results = step.rules != nullptr ? push_custom(step, at) : rules_for(node).push(at);

@@ -86,13 +86,14 @@ class ImportedFunction {
   const std::string& metadata() const;
 
  private:
-  friend ImportedFunction import_function(const Source& file);
+  friend ImportedFunction import_function(const Source& file, bool trust_kernels);
   struct State;
   std::shared_ptr<const State> state_;
 };
 
-/// Checks every step, and throws FileError for one that no op would make.
-ImportedFunction import_function(const Source& file);
+/// Checks every step, and throws FileError for one that no op would make. A custom kernel is code that
+/// cannot be checked, so a file that has one opens only with `trust_kernels`.
+ImportedFunction import_function(const Source& file, bool trust_kernels = false);
 
 /// The work that is still to do for `outputs` and `named`, in Graphviz's language.
 std::string to_dot(const ArrayList& outputs, const NamedArrays& named = {});

@@ -142,11 +142,11 @@ void bind_exporter(nb::module_& module) {
       "A context manager that puts a trace of `fun` in one file for each call that it gets.");
 }
 
-nb::object import_from(nb::handle file, bool return_metadata) {
+nb::object import_from(nb::handle file, bool return_metadata, bool trust_kernels) {
   const Source source = to_source("import_function", file);
   const ImportedFunction function = [&] {
     const nb::gil_scoped_release unlocked;
-    return import_function(source);
+    return import_function(source, trust_kernels);
   }();
   const nb::object callable = nb::cpp_function([function](const nb::args& args, const nb::kwargs& kwargs) {
     const Call call("imported function", args, kwargs);
@@ -169,9 +169,12 @@ void bind_export(nb::module_& module) {
              "gets the trace as "
              "dicts, and no file is written.");
   bind_exporter(module);
-  module.def("import_function", &import_from, "file"_a, "return_metadata"_a = false,
-             nb::sig("def import_function(file: object, return_metadata: bool = False) -> typing.Any"),
-             "The function that `export_function` saved. It returns a tuple of arrays.");
+  module.def("import_function", &import_from, "file"_a, "return_metadata"_a = false, nb::kw_only(),
+             "trust_kernels"_a = false,
+             nb::sig("def import_function(file: object, return_metadata: bool = False, *, trust_kernels: "
+                     "bool = False) -> typing.Any"),
+             "The function that `export_function` saved. It returns a tuple of arrays. A file that holds the "
+             "code of a custom kernel opens only with `trust_kernels`.");
   module.def(
       "export_to_dot",
       [](nb::handle file, const nb::args& args, const nb::kwargs& kwargs) {

@@ -4,6 +4,7 @@
 
 #include "io/export/program.h"
 #include "io/export/scaling.h"
+#include "io/input.h"
 
 namespace wootz {
 namespace {
@@ -115,14 +116,20 @@ ArrayList ImportedFunction::operator()(const ArrayList& args, const NamedArrays&
 
 const std::string& ImportedFunction::metadata() const { return state_->program.metadata; }
 
-ImportedFunction import_function(const Source& file) {
+ImportedFunction import_function(const Source& file, bool trust_kernels) {
   const auto state = std::make_shared<ImportedFunction::State>();
   state->program = io::load_program(file);
-  for (const FunctionTrace& trace : state->program.traces)
+  for (const FunctionTrace& trace : state->program.traces) {
+    if (!trust_kernels && std::ranges::count(trace.steps, "custom_kernel", &io::Step::op) > 0) {
+      io::reject(*file.reader(),
+                 "it holds the code of a custom kernel, which could do anything on the GPU: pass "
+                 "trust_kernels=True only if you trust its author");
+    }
     state->compiled.push_back(compile([&trace](const ArrayList& inputs) {
       if (trace.variables.empty()) return io::run(trace, inputs);
       return io::run(io::scaled_to(trace, signature_of(inputs, {}).inputs), inputs);
     }));
+  }
   ImportedFunction function;
   function.state_ = state;
   return function;

@@ -29,13 +29,28 @@ target_link_libraries(wootz PRIVATE hwy::hwy hwy::hwy_contrib fmt::fmt ${WOOTZ_X
   Threads::Threads ${CMAKE_DL_LIBS})
 # A contracted multiply and add would make fused results differ from unfused ones.
 target_compile_options(wootz PRIVATE -ffp-contract=off -fno-semantic-interposition)
-target_link_options(wootz PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+target_link_options(wootz PRIVATE LINKER:-Bsymbolic-functions)
+# A sanitizer's own functions come from the executable.
+if(NOT WOOTZ_SANITIZE)
+  target_link_options(wootz PRIVATE LINKER:--no-undefined)
+endif()
+wootz_precompile(wootz <fmt/format.h> <fmt/ranges.h>)
 
 # Highway builds AVX-512, AVX2 or NEON, and the baseline. The bfloat16 forms matter only to
 # microkernels, and to the file that lists the targets. The machine keeps vectors in arrays, which SVE's
-# cannot be.
-set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX10_2|HWY_ALL_SVE")
+# cannot be. HWY_NEON adds only AES to Arm's baseline.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  set(unused_targets "HWY_NEON|HWY_ALL_SVE")
+else()
+  set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX10_2|HWY_ALL_SVE")
+endif()
 file(GLOB_RECURSE cpu_sources src/cpu/*.cpp)
+if(WOOTZ_SANITIZE MATCHES address)
+  # Unrolled kernels take minutes to compile with inline checks, or with checks of pointers beyond ASan's.
+  set_property(SOURCE ${cpu_sources} PROPERTY COMPILE_OPTIONS -fsanitize-address-outline-instrumentation
+    -fno-sanitize=null,alignment,pointer-overflow,object-size,vptr)
+  string(APPEND unused_targets "|HWY_AVX3_SPR")
+endif()
 file(GLOB_RECURSE bfloat16_sources src/cpu/*microkernels.cpp)
 list(APPEND bfloat16_sources src/cpu/backend.cpp)
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_DEFINITIONS

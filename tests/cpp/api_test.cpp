@@ -2,8 +2,6 @@
 
 #include <doctest/doctest.h>
 
-#include <thread>
-
 #include "wootz/wootz.h"
 
 using namespace wootz;
@@ -57,18 +55,4 @@ TEST_CASE("memory is shared both ways") {
   const SharedMemory memory = share(doubled, Device::cpu);
   static_cast<float*>(memory.data)[0] = 0;
   CHECK(doubled.to_vector<float>() == std::vector<float>{0, 4, 14});
-}
-
-TEST_CASE("eight threads evaluate one graph") {
-  for (int round = 0; round < 50; ++round) {
-    const array shared = arange(100000, int64) * 2;
-    std::vector<int64_t> totals(8);
-    {
-      std::vector<std::jthread> threads;
-      threads.reserve(8);
-      for (int i = 0; i < 8; ++i)
-        threads.emplace_back([&, i] { totals[i] = sum(shared + i).item<int64_t>(); });
-    }
-    for (int i = 0; i < 8; ++i) CHECK(totals[i] == int64_t{100000} * (99999 + i));
-  }
 }

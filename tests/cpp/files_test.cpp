@@ -1,20 +1,16 @@
 // Files and exported functions from C++. The Python tests compare the formats with their libraries.
 
-#include <doctest/doctest.h>
 #include <unistd.h>
 
-#include "wootz/wootz.h"
+#include <fstream>
+
+#include "parsers.h"
+#include "support.h"
 
 using namespace wootz;
+using namespace wootz::testing;
 
 namespace {
-
-struct Bytes final : Writer {
-  void write(std::string_view more) override { text += more; }
-  Source source() const { return Source::from_bytes(text); }
-
-  std::string text;
-};
 
 struct TemporaryFolder {
   TemporaryFolder() { std::filesystem::create_directory(path); }
@@ -72,4 +68,31 @@ TEST_CASE("an exporter writes its traces when it goes out of scope") {
   const ImportedFunction imported = import_function(file.source());
   CHECK(imported({arange(3)})[0].item<int>() == 3);
   CHECK(imported({arange(4)}, {{"factor", array(7)}})[0].item<int>() == 42);
+}
+
+TEST_CASE("a large file is read by several threads, and converted on its way") {
+  const TemporaryFolder folder;
+  const StreamContext on_cpu(Device::cpu);
+  const array a = arange(1'200'001, int64), flags = a % 3 == 0;
+  save_safetensors(folder.path / "large", {{{"a", a}, {"flags", flags}}});
+  const NamedArrays loaded = load_safetensors(folder.path / "large.safetensors").arrays;
+  CHECK(all(loaded.at("a") == a && loaded.at("flags") == flags).item<bool>());
+}
+
+TEST_CASE("each parser takes its seeds, and survives their starts and what the fuzzer has found") {
+  const StreamContext on_cpu(Device::cpu);
+  for (const Parser& parser : parsers()) {
+    for (const std::string& seed : parser.seeds()) {
+      INFO(parser.name, ": ", seed);
+      CHECK(parser.accepts(seed));
+      for (const size_t length : {size_t{0}, seed.size() / 2, seed.size() - 1})
+        CHECK_NOTHROW(parser.accepts(seed.substr(0, length)));
+    }
+    for (const auto& finding : std::filesystem::directory_iterator(WOOTZ_FINDINGS)) {
+      if (!finding.path().filename().string().starts_with(parser.name)) continue;
+      CAPTURE(finding.path());
+      std::ifstream file(finding.path());
+      CHECK_NOTHROW(parser.accepts({std::istreambuf_iterator<char>(file), {}}));
+    }
+  }
 }

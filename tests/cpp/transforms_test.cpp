@@ -1,11 +1,10 @@
-// The transforms' C++ API. The Python tests cover the rules' values.
+// The transforms' C++ API, and one use of each rule. The Python tests cover the rules' options.
 
-#include <doctest/doctest.h>
-
+#include "support.h"
 #include "transforms/rules.h"
-#include "wootz/wootz.h"
 
 using namespace wootz;
+using namespace wootz::testing;
 
 TEST_CASE("every primitive, elementwise op and kernel family has its rules") {
   for (const std::string& name : transforms::primitives_without_rules()) FAIL_CHECK(name, " has no rules");
@@ -36,4 +35,49 @@ TEST_CASE("a function may have its own derivative") {
   const auto [values, gradients] = value_and_grad(rounded)({array(1.25)});
   CHECK(values[0].item<float>() == 1);
   CHECK(gradients[0].item<float>() == 1);
+}
+
+TEST_CASE("a tangent that no output wants needs no rule") {
+  const ArrayFunction refusing = custom_function(
+      [](const ArrayList& x) { return ArrayList{exp(x[0])}; },
+      {.jvp = [](const ArrayList&, const ArrayList&) -> ArrayList { throw std::runtime_error("asked"); }});
+  const ArrayFunction function = [&](const ArrayList& x) {
+    return ArrayList{x[0] * stop_gradient(refusing(x)[0])};
+  };
+  CHECK(jvp(function, {array(0.0)}, {array(3.0)}).second[0].item<float>() == 3);
+}
+
+TEST_CASE("derivatives agree with differences, batches with a loop, and replays with calls") {
+  const StreamContext on_cpu(Device::cpu);
+  const array picks({2, 0, 2}), mask({true}, Shape{1, 1});
+#define CASE(...)                                                          \
+  std::pair<std::string, std::function<array(const array&)>>(#__VA_ARGS__, \
+                                                             [&](const array& x) { return __VA_ARGS__; })
+  for (const auto& [text, function] : {
+           CASE(tanh(x) * exp(x) / (2 + x * x)),
+           CASE(softmax(x, Axes{0}) * prod(x, Axes{1}, true) + max(x)),
+           CASE(concatenate({flip(x), slice_update(x, array(1.0), Shape{0, 1}, {4, 3})})),
+           CASE(scatter(x, {picks}, take(x, picks, 0), {0}, Update::Add)),
+           CASE(block_masked_mm(matmul(x, transpose(x)), x, 32, mask)),
+           CASE(cumprod(x, 0) + logcumsumexp(x, 1) + sort(x)),
+           CASE(hadamard_transform(x)),
+           CASE(conv1d(expand_dims(x, {0}), reshape(x, {2, 2, 4}), 2, 1)),
+           CASE(fast::scaled_dot_product_attention(reshape(x, {1, 2, 2, 4}), expand_dims(x, {0, 1}),
+                                                   expand_dims(x, {0, 1}), 1)),
+           CASE(linalg::solve(x + 4 * eye(4, 4), x) + linalg::svdvals(x)),
+       }) {
+    CAPTURE(text);
+    const ArrayFunction listed = [&fun = function](const ArrayList& x) { return ArrayList{fun(x[0])}; };
+    const array x = put(fractions({4, 4}), float64) + reshape(arange(16), {4, 4}) * 1e-4,
+                v = put(fractions({4, 4}), float64);
+    const array y = function(x), u = put(fractions(y.shape()), float64);
+    constexpr double kStep = 1e-6;
+    const array change = (function(x + kStep * v) - function(x - kStep * v)) / (2 * kStep);
+    CHECK(allclose(jvp(listed, {x}, {v}).second[0], change, 0, 1e-7).item<bool>());
+    CHECK(allclose(sum(vjp(listed, {x}, {u}).second[0] * v), sum(change * u), 0, 1e-7).item<bool>());
+    CHECK(mismatch(vmap(listed)({stack({v, x})})[0], {values_of(stack({function(v), y})), 64}) == "");
+    const ArrayFunction compiled = compile(listed);
+    eval(compiled({v}));
+    CHECK(mismatch(compiled({x})[0], {values_of(y), 64}) == "");
+  }
 }

@@ -1,7 +1,8 @@
 """Seeded random array programs, built side by side in Wootz and NumPy.
 
-Every value is kept a small multiple of a power of two or comes from an exactly rounded op, so the
-two must agree to the bit, whatever the order of a sum.
+Every value is kept a small multiple of a power of two, comes from an exactly rounded op, or is
+rounded to the whole number that it should be. So the two must agree to the bit, whatever the order
+of a sum.
 """
 
 import dataclasses
@@ -9,6 +10,7 @@ import math
 
 import numpy as np
 import wootz.core as mx
+from program_families import Families
 from support import DTYPES, FLOATS, INTEGERS, UNSIGNED, put, rounded
 
 LENGTHS = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 12, 16, 17, 33, 64, 100, 129, 257, 1000, 4100]
@@ -29,7 +31,7 @@ class Value:
         return self.theirs.shape
 
 
-class Program:
+class Program(Families):
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
         self.dtypes = [self.choose(DTYPES), self.choose(DTYPES), "float32", "float32"]
@@ -37,7 +39,8 @@ class Program:
         moves = [self.unary, self.binary, self.binary, self.binary, self.select, self.cast]
         moves += [self.view, self.view, self.reduce, self.centre, self.centre, self.stencil]
         moves += [self.concatenate, self.assign, self.take, self.product]
-        moves += [self.scan, self.sort, self.scatter, self.pad, self.reinterpret]
+        moves += [self.scan, self.sort, self.scatter, self.pad, self.reinterpret, self.roll]
+        moves += [self.family] * 5
         for _ in range(self.rng.integers(1, 14)):
             made = self.choose(moves)(self.pick())
             if made is not None and made.theirs.size <= MOST_ELEMENTS:
@@ -98,6 +101,11 @@ class Program:
         x = value.theirs.astype(np.complex128)
         return bool(np.all(x == np.round(x)) and np.abs(x).sum() * terms < 2**24)
 
+    @staticmethod
+    def multiplies_exactly(value):
+        x = np.abs(value.theirs.astype(np.complex128))
+        return Program.sums_exactly(value) and bool(np.log2(x[x > 0]).sum() < 15)
+
     def unary(self, x):
         names = ["abs", "sign", "floor", "ceil"] if x.dtype != "complex64" else ["conj", "imag"]
         names += ["negative"] * (x.dtype != "bool_") + ["sqrt"] * (x.dtype in FLOATS)
@@ -120,7 +128,8 @@ class Program:
         names = ["add", "equal"] + ["subtract"] * (dtype != "bool_")
         if dtype != "complex64":
             names += ["multiply", "maximum", "minimum", "less", "greater_equal"]
-        names += ["bitwise_xor", "floor_divide", "remainder"] * (dtype in INTEGERS)
+        if dtype in INTEGERS:
+            names += ["floor_divide", "remainder", *(f"bitwise_{n}" for n in ["and", "or", "xor"])]
         names += ["divide"] * (dtype in FLOATS and bool(y.theirs.all()))
         name = self.choose(names)
         theirs = getattr(np, name)(rounded(x.theirs, dtype), rounded(y.theirs, dtype))
@@ -174,6 +183,7 @@ class Program:
             axis for axis in range(rank) if self.rng.random() < 0.3 + 0.4 * (axis == rank - 1)
         )
         names = ["any", "all"] + ["sum"] * 3 * self.sums_exactly(x)
+        names += ["prod"] * self.multiplies_exactly(x)
         names += ["min", "max", "argmin", "argmax"] * bool(x.theirs.size)
         name = self.choose(names)
         if name.startswith("arg"):
@@ -227,40 +237,6 @@ class Program:
         indices = self.rng.integers(-x.shape[axis], x.shape[axis], self.choose([(), (5,), (2, 3)]))
         return self.made(mx.take(x.ours, mx.array(indices), axis), np.take(x.theirs, indices, axis))
 
-    def scan(self, x):
-        if not x.shape:
-            return None
-        axis, reverse = int(self.rng.integers(len(x.shape))), bool(self.rng.integers(2))
-        ufuncs = {"cummin": np.minimum, "cummax": np.maximum, "cumsum": np.add}
-        name = self.choose(["cummin", "cummax"] + ["cumsum"] * 2 * self.sums_exactly(x))
-        turned = (axis,) * reverse
-        source = x.theirs.astype(np.float64) if x.dtype in FLOATS else x.theirs
-        theirs = np.flip(ufuncs[name].accumulate(np.flip(source, turned), axis), turned)
-        return self.made(getattr(mx, name)(x.ours, axis, reverse=reverse), theirs)
-
-    def sort(self, x):
-        axis = int(self.rng.integers(len(x.shape))) if x.shape else None
-        name = self.choose(["sort", "argsort"])
-        return self.made(
-            getattr(mx, name)(x.ours, axis), getattr(np, name)(x.theirs, axis, stable=True)
-        )
-
-    def scatter(self, x):
-        if not x.shape or not x.theirs.size:
-            return None
-        axis = int(self.rng.integers(len(x.shape)))
-        picks = self.rng.permutation(x.shape[axis])[: self.choose([1, 2, 9])]
-        key, theirs = (*(slice(None),) * axis, picks), x.theirs.copy()
-        update = self.leaf(theirs[key].shape, x.dtype)
-        if self.rng.random() < 0.5:
-            update = self.made(mx.flip(x.ours[key]), np.flip(theirs[key]))
-        if self.rng.random() < 0.5:
-            theirs[key] += update.theirs
-            return self.made(x.ours.at[key].add(update.ours), theirs)
-        ours = mx.array(x.ours)
-        ours[key], theirs[key] = update.ours, update.theirs
-        return self.made(ours, theirs)
-
     def pad(self, x):
         if not x.shape or not x.theirs.size:
             return None
@@ -268,14 +244,7 @@ class Program:
         mode = self.choose(["constant", "edge", "reflect"])
         return self.made(mx.pad(x.ours, widths, mode), np.pad(x.theirs, widths, mode))
 
-    def reinterpret(self, x):
-        if not x.shape or x.dtype not in INTEGERS:
-            return None
-        return self.made(x.ours.view(mx.uint8), np.ascontiguousarray(x.theirs).view(np.uint8))
-
-    def product(self, x):
-        if not x.shape or x.shape[-1] > 1000 or not self.sums_exactly(x, terms=8):
-            return None
-        dtype = x.dtype if x.dtype in [*FLOATS, "complex64"] else "float32"
-        y = self.leaf((x.shape[-1], self.choose(LENGTHS[:18])), dtype)
-        return self.made(x.ours @ y.ours, x.theirs.astype(np.complex128) @ y.theirs)
+    def roll(self, x):
+        shift = int(self.rng.integers(-5, 6))
+        axis = int(self.rng.integers(len(x.shape))) if x.shape else None
+        return self.made(mx.roll(x.ours, shift, axis), np.roll(x.theirs, shift, axis))

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import wootz.core as mx
+from primitives import ELEMENTWISE, missing_from
 from programs import Program
 from support import assert_equal, get, on_gpu, put, sample, unfused
 
@@ -35,29 +36,35 @@ def test_unfused_programs_match_numpy(batch):
             check(seed)
 
 
-def inexact_chain(seed, dtype):
+@pytest.mark.cpu
+def test_the_programs_draw_every_primitive():
+    programs = (Program(seed) for batch in range(4) for seed in seeds(batch))
+    calls = ([lambda x, p=p: [v.ours for v in p.outputs], mx.array(0)] for p in programs)
+    assert missing_from(calls) == set()
+
+
+def inexact_chains(seed, dtype):
+    """Between them they have every elementwise op of floats."""
     rng = np.random.default_rng(seed)
-    values = [put(sample(rng, shape, dtype), dtype) for shape in [(37, 131), (131,), (37, 1)]]
-    unary = [
-        mx.exp,
-        mx.tanh,
-        mx.sin,
-        mx.erf,
-        mx.sigmoid,
-        lambda x: mx.log(abs(x)),
-        lambda x: x * 0.3,
-    ]
-    binary = [mx.add, mx.subtract, mx.multiply, mx.multiply, mx.divide, mx.logaddexp]
-    for _ in range(12):
-        a, b = values[-1], values[rng.integers(len(values))]
-        values.append(rng.choice(unary)(a) if rng.random() < 0.4 else rng.choice(binary)(a, b))
-    return values[-1]
+    leaves = [put(sample(rng, shape, dtype), dtype) for shape in [(37, 131), (131,), (37, 1)]]
+    # Python has rint as round.
+    names = [name for name, (_, rule) in ELEMENTWISE.items() if rule != "Bits" and name != "rint"]
+    for chain in np.array_split(rng.permutation([*names, "round"]), 10):
+        values = leaves[::-1]
+        for name in chain:
+            other = values[rng.integers(len(values))]
+            arity = ELEMENTWISE.get(name, [1])[0]
+            result = getattr(mx, name)(*[values[-1], other][:arity])
+            # A product beside a sum invites a contraction. NaN must not swamp the chain.
+            values.append(mx.where(mx.isfinite(result), result, 1) * 0.3 + other)
+        yield values[-1]
 
 
 @pytest.mark.each_target
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_fusion_changes_no_bit(dtype):
-    for seed in range(8):
-        fused = get(inexact_chain(seed, dtype))
+    for seed in range(1 if on_gpu() else 4):
+        fused = [get(x) for x in inexact_chains(seed, dtype)]
         with unfused():
-            assert_equal(inexact_chain(seed, dtype), fused)
+            for x, expected in zip(inexact_chains(seed, dtype), fused, strict=True):
+                assert_equal(x, expected)

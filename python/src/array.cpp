@@ -215,7 +215,7 @@ nb::class_<array> bind_array(nb::module_& module) {
 
 void also_method(nb::module_& module, nb::class_<array>& type, const char* name) {
   const nb::object function = module.attr(name);
-  // Its documentation is a line for each overload, of which the last is the widest, and then the text.
+  // Its documentation starts with a line for each overload, of which the last is the widest.
   const auto doc = nb::cast<std::string>(function.attr("__doc__"));
   const size_t end = doc.find("\n\n");
   const size_t after_first = doc.find(", ", doc.rfind('\n', end - 1) + 1);
@@ -225,7 +225,7 @@ void also_method(nb::module_& module, nb::class_<array>& type, const char* name)
         return function(self, *args, **kwargs);
       },
       nb::sig(fmt::format("def {}(self{}", name, doc.substr(after_first, end - after_first)).c_str()),
-      doc.c_str() + end + 2);
+      nb::cast<const char*>(function.attr("__nb_signature__")[0][1]));
 }
 
 }  // namespace wootz::python

@@ -215,3 +215,11 @@ def test_many_threads_share_one_function():
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(100)))
+
+
+def test_state_whose_keys_change_their_order():
+    state = {"a": mx.array(1.0), "b": mx.array(3.0)}
+    difference = mx.compile(lambda: state["a"] - state["b"], inputs=state)
+    assert difference().item() == -2
+    state["a"] = state.pop("a")
+    assert difference().item() == -2

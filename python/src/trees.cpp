@@ -54,7 +54,8 @@ void collect(nb::handle tree, ArrayList& arrays, std::string* key, const OtherLe
     const Recursion guard(" while looking for arrays");
     if (key != nullptr) put(*key, 'd', nb::len(tree));
     for (const auto [name, value] : nb::borrow<nb::dict>(tree)) {
-      if (other && key != nullptr) other(name);
+      // Arrays are told apart by their order, which a dict with the same keys need not keep.
+      if (key != nullptr) other ? other(name) : put(*key, 'k', nb::hash(name));
       collect(value, arrays, key, other);
     }
   } else if (is_container(tree)) {

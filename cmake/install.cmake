@@ -1,7 +1,8 @@
 # The package that find_package(wootz) finds. The wheel's files are listed in python/.
 
 # Where dependencies are in that package, and in a wheel. NVIDIA's libraries are opened by name,
-# and so are looked for on this path too: in their wheels, then in the toolkit.
+# and so are looked for on this path too: in their wheels, then in the toolkit. auditwheel drops the
+# toolkit, which a repaired wheel then finds on the system's path.
 set(toolkit_libraries /usr/local/cuda/lib64)
 set(nvidia_wheels cu13 cudnn nccl)
 list(TRANSFORM nvidia_wheels REPLACE "(.+)" "$ORIGIN/../../nvidia/\\1/lib")

@@ -123,6 +123,14 @@ def test_every_op_takes_lists_and_numpy_arrays():
         mx.grad(mx.sum)(values)
 
 
+def test_outside_data_keeps_its_digits_beside_float64():
+    one = mx.ones(1, mx.float64)
+    assert mx.concatenate([one, np.array([0.1])]).tolist() == [1, 0.1]
+    assert mx.array([one[0], 0.1]).tolist() == [1, 0.1]
+    assert mx.matmul(one, np.array([0.1])).item() == 0.1
+    assert mx.searchsorted(mx.arange(2**30, 2**30 + 3), 2**30 + 1.5).item() == 2
+
+
 def test_limits_of_a_dtype_or_an_array():
     assert repr(mx.iinfo(mx.int8)) == "iinfo(min=-128, max=127, dtype=int8)"
     assert (mx.iinfo(mx.arange(2)).bits, mx.finfo(mx.ones(2, mx.float16)).eps) == (32, 2**-10)

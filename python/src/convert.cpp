@@ -98,6 +98,7 @@ class Nested {
 array from_sequence(nb::handle object, std::optional<Dtype> dtype) {
   if (std::optional<array> numbers = Nested(object, dtype).result()) return *std::move(numbers);
   const Recursion guard(" while making an array");
+  if (!dtype) return stack(to_arrays(object));
   std::vector<array> parts;
   for (const nb::handle item : object) parts.push_back(to_array(item, dtype));
   return stack(parts);
@@ -186,8 +187,14 @@ nb::object to_list(const array& a) {
 }
 
 std::vector<array> to_arrays(nb::handle iterable) {
+  const nb::tuple items(iterable);
   std::vector<array> arrays;
-  for (const nb::handle item : iterable) arrays.push_back(to_array(item));
+  for (const nb::handle item : items) arrays.push_back(to_array(item));
+  // Outside data keeps its digits beside a float64 array, as an operand does.
+  if (std::ranges::find(arrays, float64, &array::dtype) == arrays.end()) return arrays;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    if (arrays[i].dtype() == float32) arrays[i] = to_operand(items[i], float64);
+  }
   return arrays;
 }
 

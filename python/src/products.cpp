@@ -4,8 +4,12 @@ namespace wootz::python {
 
 void bind_products(nb::module_& module) {
   module.def(
-      "matmul", [](const ArrayLike& a, const ArrayLike& b, Where s) { return matmul(a, b, s); }, "a"_a, "b"_a,
-      WOOTZ_STREAM,
+      "matmul",
+      [](nb::handle a, nb::handle b, Where s) {
+        const auto [lhs, rhs] = to_operands(a, b);
+        return matmul(lhs, rhs, s);
+      },
+      "a"_a, "b"_a, WOOTZ_STREAM,
       "The matrix product. Leading axes are batches and broadcast, and a 1-d operand is a vector.");
   module.def(
       "addmm",

@@ -59,7 +59,8 @@ void bind_random(nb::module_& core) {
         return random::uniform(parameter(low, dtype), parameter(high, dtype), shape, dtype.value_or(float32),
                                key, s);
       },
-      "low"_a = 0, "high"_a = 1, shape, floats, WOOTZ_KEY, "Values from `low` to `high`, which only rounding can reach.");
+      "low"_a = 0, "high"_a = 1, shape, floats, WOOTZ_KEY,
+      "Values from `low` to `high`, which only rounding can reach.");
   module.def(
       "randint",
       [](const ArrayLike& low, const ArrayLike& high, const Shape& shape, Type dtype, Key key, Where s) {

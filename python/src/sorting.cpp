@@ -40,9 +40,12 @@ void bind_sorting(nb::module_& module) {
   module.def(
       "searchsorted",
       [](const ArrayLike& sequence, nb::handle values, std::string_view side, Where s) {
-        const bool is_weak = is_inexact(sequence->dtype());
-        return searchsorted(sequence, is_weak ? to_operand(values, sequence->dtype()) : to_array(values),
-                            side, s);
+        if (is_inexact(sequence->dtype()))
+          return searchsorted(sequence, to_operand(values, sequence->dtype()), side, s);
+        // In float32, neighbouring integers of the sequence could become equal.
+        const array given = to_array(values);
+        return searchsorted(sequence, is_floating(given.dtype()) ? to_array(values, float64) : given, side,
+                            s);
       },
       "sorted_sequence"_a, "values"_a, "side"_a = "left", WOOTZ_STREAM,
       "For each value, how many elements of the 1-d sequence are less; on side 'right', not greater.");

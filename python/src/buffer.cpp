@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <csignal>
-#include <cstring>
 
 #include "bindings.h"
 #include "refuse.h"

@@ -1,8 +1,6 @@
 // DLPack in both directions, and the functions that choose between sharing and copying.
 
 #include <dlpack/dlpack.h>
-#include <algorithm>
-
 #include "bindings.h"
 #include "refuse.h"
 

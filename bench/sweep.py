@@ -1,21 +1,27 @@
 """Times every public op beside the faster of NumPy and PyTorch. A ratio over 1 is a lead.
 
 Each call of sweep_cases.py runs at three sizes: in each class of dtype, and in float32 in each
-layout and shape. Give the peers an allocator that keeps its pages, or faults will flatter Wootz:
+layout and shape. The peers need an allocator that keeps its pages, or faults would flatter Wootz,
+and no library's idle threads may spin through another's turn:
 
+    OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=18
     GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=68719476736
 """
 
 import argparse
 import ast
+import contextlib
+import functools
 import json
 import math
 import re
 import statistics
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import Any
 
 import numpy as np
@@ -24,9 +30,11 @@ import wootz.core as mx
 from sweep_cases import ALIASES, CASES, DERIVED, NOT_OPS, OPERANDS, Extent
 
 Point = dict[str, Any]
+# Gives the seconds for each of so many calls.
+Timer = Callable[[int], float]
 LIBRARIES = {"wootz": mx, "torch": torch, "numpy": np}
 # Rows, columns and the side of a matrix. A GPU's large arrays have to outgrow its cache too.
-SIZES = {"tiny": (9, 7, 5), "cache": (251, 301, 67), "large": (2003, 2100, 301)}
+SIZES = {"tiny": (9, 7, 5), "cache": (251, 301, 67), "large": (1103, 2100, 301)}
 GPU_SIZES = {**SIZES, "cache": (1021, 1100, 301), "large": (4099, 6300, 1031)}
 # Each variant, and the words in a key of `CASES` that ask for it. The last six are in float32.
 VARIANTS = {
@@ -46,6 +54,10 @@ VARIANTS = {
     "rows of 24": "shape",
     "3 rows": "shape",
 }
+# The operands that take each layout.
+LAID_OUT = {"transposed": ["x", "a", "spd"], "sliced": ["x", "y", "a", "spd"], "broadcast": ["y"]}
+# What a library raises if it has no such function, or not in that dtype.
+REFUSALS = (AttributeError, RuntimeError, TypeError, ValueError)
 
 
 def rope(x: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
@@ -63,13 +75,19 @@ def extent_of(size: tuple[int, int, int], variant: str) -> Extent:
     return Extent(m, n, (side, side))
 
 
+@functools.lru_cache(maxsize=2 * len(OPERANDS))
+def values_of(name: str, extent: Extent) -> np.ndarray:
+    return OPERANDS[name](extent)
+
+
 class Scope(dict[str, Any]):
     """What the names in a call mean to one library. Operands are made when first named."""
 
-    def __init__(self, library: str, extent: Extent, variant: str, values: dict[str, Any]) -> None:
+    def __init__(self, library: str, extent: Extent, variant: str) -> None:
         super().__init__(m=extent.m, n=extent.n, len=len, F=torch.nn.functional, rope=rope)
         self["rng"] = np.random.default_rng(0)
-        self.library, self.extent, self.variant, self.values_of = library, extent, variant, values
+        self.library, self.extent, self.variant = library, extent, variant
+        self.xp = LIBRARIES[library]
 
     def __missing__(self, name: str) -> Any:
         if name in OPERANDS:
@@ -77,44 +95,83 @@ class Scope(dict[str, Any]):
         elif name in DERIVED:
             self[name] = eval(spelling(DERIVED[name], self.library), {}, self)
         else:
-            return getattr(LIBRARIES[self.library], name)
-        if self.library == "wootz":
+            return getattr(self.xp, name)
+        if self.xp is mx:
             mx.eval(self[name])
         return self[name]
 
-    def operand(self, name: str) -> Any:
-        if name not in self.values_of:
-            self.values_of[name] = OPERANDS[name](self.extent)
-        values, variant = self.values_of[name], self.variant
-        dtype = variant if values.dtype == np.float32 and hasattr(torch, variant) else ""
-        layout = (
-            variant if name in ("x", "a", "spd", "y" if variant != "transposed" else "") else ""
-        )
+    def layout(self, name: str) -> str:
+        return self.variant if name in LAID_OUT.get(self.variant, ()) else "contiguous"
+
+    def stored(self, name: str) -> Any:
+        """The array that an operand is a view of."""
+        values = values_of(name, self.extent)
+        dtype = self.variant if values.dtype == np.float32 and hasattr(torch, self.variant) else ""
         if "int" in dtype:
             values = values * 20 + 1
-        elif dtype in ("bool", "complex64"):
-            values = values < 0.5 if dtype == "bool" else values + 0.5j * values
-        if layout in ("transposed", "sliced"):
-            values = values.repeat(2, -1) if layout == "sliced" else values.mT.copy()
-        xp = LIBRARIES[self.library]
-        made = xp.asarray(
-            values, dtype=getattr(xp, dtype + "_" * (xp is mx and dtype == "bool"), None)
-        )
-        if layout == "broadcast" and name == "y":
-            return xp.broadcast_to(made[0], made.shape)
-        return (
-            made[..., ::2]
-            if layout == "sliced"
-            else made.swapaxes(-1, -2)
-            if layout == "transposed"
-            else made
-        )
+        elif dtype == "bool":
+            values, dtype = values < 0.5, ""
+        elif dtype == "complex64":
+            values = values + 0.5j * values
+        if self.layout(name) == "transposed":
+            values = values.mT.copy()
+        elif self.layout(name) == "sliced":
+            values = values.repeat(2, -1)
+        return self.xp.asarray(values, dtype=getattr(self.xp, dtype, None))
 
-    def function(self, call: str) -> Callable[[], Any]:
-        """`call` with its names bound, so that looking them up is not timed."""
-        nodes = ast.walk(ast.parse(call))
-        bound = {node.id: self[node.id] for node in nodes if isinstance(node, ast.Name)}
-        return eval(f"lambda: {call}", bound)
+    def operand(self, name: str) -> Any:
+        stored, layout = self.stored(name), self.layout(name)
+        if layout == "broadcast":
+            return self.xp.broadcast_to(stored[0], stored.shape)
+        if layout == "transposed":
+            return stored.swapaxes(-1, -2)
+        return stored[..., ::2] if layout == "sliced" else stored
+
+    def timer(self, call: str) -> Timer:
+        # Names are bound first, so that looking them up is not timed.
+        function = eval(f"lambda: {call}", {name: self[name] for name in names_in(call)})
+        on_gpu = mx.default_device() == mx.gpu
+        start = mx.async_eval if on_gpu else mx.eval
+
+        def seconds(calls: int) -> float:
+            began = time.perf_counter()
+            if self.xp is mx:
+                for _ in range(calls):
+                    start(function())
+            else:
+                for _ in range(calls):
+                    function()
+            if on_gpu:
+                mx.synchronize() if self.xp is mx else torch.cuda.synchronize()
+            return (time.perf_counter() - began) / calls
+
+        return seconds
+
+
+class CppScope(Scope):
+    """Has sweep.cpp make Wootz's calls, on the same operands."""
+
+    def __init__(self, program: Path, extent: Extent, variant: str) -> None:
+        super().__init__("wootz", extent, variant)
+        self.process = Popen([program], stdin=PIPE, stdout=PIPE, text=True)
+        self.sent: set[str] = set()
+
+    def ask(self, *words: object) -> float:
+        print(*words, file=self.process.stdin, flush=True)
+        return float(self.process.stdout.readline())
+
+    def timer(self, call: str) -> Timer:
+        for name in names_in(call) & {*OPERANDS, *DERIVED} - self.sent:
+            with tempfile.NamedTemporaryFile(suffix=".safetensors") as file:
+                stored = self.stored(name) if name in OPERANDS else self[name]
+                mx.save_safetensors(file.name, {"stored": stored})
+                self.ask("operand", name, self.layout(name), file.name)
+            self.sent.add(name)
+        return lambda calls: self.ask("time", self.extent.m, self.extent.n, calls, call)
+
+
+def names_in(call: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(call)) if isinstance(node, ast.Name)}
 
 
 def spelling(case: str, library: str) -> str:
@@ -122,39 +179,17 @@ def spelling(case: str, library: str) -> str:
     return calls[min(list(LIBRARIES).index(library), len(calls) - 1)]
 
 
-def timer(call: Callable[[], Any], library: str) -> Callable[[int], float]:
-    """A function that gives the seconds for each of so many calls."""
-    on_gpu = mx.default_device() == mx.gpu
-    start, finish = (mx.async_eval, mx.synchronize) if on_gpu else (mx.eval, int)
-
-    def seconds(calls: int) -> float:
-        began = time.perf_counter()
-        if library == "wootz":
-            for _ in range(calls):
-                start(call())
-            finish()
-        else:
-            for _ in range(calls):
-                call()
-            torch.cuda.synchronize() if on_gpu else None
-        return (time.perf_counter() - began) / calls
-
-    return seconds
-
-
-def least_times(timers: dict[str, Callable[[int], float]], rounds: int) -> dict[str, float]:
-    """Takes turns, so that a busy moment costs all alike. One that is far behind drops out."""
-    least = {}
-    for name, seconds in timers.items():
-        try:
-            least[name] = seconds(1)
-        except (RuntimeError, TypeError, ValueError, AttributeError):
-            if name == "wootz":
-                raise
-    batch = 1e-3 if mx.default_device() == mx.gpu else 2e-4
+def least_times(timers: dict[str, Timer], rounds: int) -> dict[str, float]:
+    """Takes turns, so that a busy moment costs all alike. A peer that is far behind drops out."""
+    least = {"wootz": timers["wootz"](1)}
+    for peer in timers.keys() - {"wootz"}:
+        with contextlib.suppress(*REFUSALS):
+            least[peer] = timers[peer](1)
+    batch = 1e-3 if mx.default_device() == mx.gpu else 4e-4
     for turn in range(rounds):
         for name, best in least.items():
-            if turn == 0 or (best < 0.01 and (name == "wootz" or best < 3 * min(least.values()))):
+            close = name == "wootz" or best < 3 * min(least.values())
+            if (close or best < 0.01) if turn == 0 else (close and best < 0.01):
                 least[name] = min(best, timers[name](math.ceil(batch / best)))
     return least
 
@@ -179,29 +214,28 @@ def sweep(options: argparse.Namespace) -> Iterator[Point]:
         # A peer that is far behind the other in the cache is not worth its seconds beyond it.
         behind: set[tuple[str, str]] = set()
         for size in filter(re.compile(options.sizes).fullmatch, SIZES):
-            extent, values = extent_of((GPU_SIZES if on_gpu else SIZES)[size], variant), {}
+            extent = extent_of((GPU_SIZES if on_gpu else SIZES)[size], variant)
             libraries = list(LIBRARIES)[: 2 if on_gpu or variant == "bfloat16" else 3]
-            scopes = [Scope(library, extent, variant, values) for library in libraries]
+            scopes = {library: Scope(library, extent, variant) for library in libraries}
+            if options.cpp:
+                scopes["wootz"] = CppScope(options.cpp, extent, variant)
             for case in cases_of(variant, size, options.ops):
                 timers = {}
-                for scope in scopes:
-                    call = spelling(case, scope.library)
-                    try:
-                        if call != "-" and (case, scope.library) not in behind:
-                            timers[scope.library] = timer(scope.function(call), scope.library)
-                    except (AttributeError, RuntimeError, TypeError, ValueError):
-                        continue  # The library has no such function, or not in this dtype.
+                for library, scope in scopes.items():
+                    if spelling(case, library) != "-" and (case, library) not in behind:
+                        with contextlib.suppress(*REFUSALS):
+                            timers[library] = scope.timer(spelling(case, library))
                 point: Point = {"op": spelling(case, "wootz"), "variant": variant, "size": size}
                 try:
                     times = least_times(timers, options.rounds)
-                    peers = {name: times[name] for name in times if name != "wootz"}
-                    ratio = min(peers.values()) / times["wootz"] if peers else None
-                except (KeyError, RuntimeError, TypeError, ValueError) as error:
+                except (KeyError, *REFUSALS) as error:
                     yield {**point, "ratio": None, "refused": str(error)}
                     continue
+                peers = {name: times[name] for name in times if name != "wootz"}
+                fastest = min(peers.values(), default=None)
                 if size == "cache":
-                    behind |= {(case, p) for p in peers if peers[p] > 3 * min(peers.values())}
-                yield {**point, **times, "ratio": ratio}
+                    behind |= {(case, peer) for peer in peers if peers[peer] > 2 * fastest}
+                yield {**point, **times, "ratio": fastest and fastest / times["wootz"]}
 
 
 def left_out() -> list[str]:
@@ -239,6 +273,7 @@ def parser() -> argparse.ArgumentParser:
     made.add_argument("--variants", default=".*", help=f"a pattern for: {', '.join(VARIANTS)}")
     made.add_argument("--sizes", default=".*", help=f"a pattern for: {', '.join(SIZES)}")
     made.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    made.add_argument("--cpp", type=Path, help="the program wootz_sweep, to time calls from C++")
     made.add_argument("--rounds", type=int, default=3, help="the least of so many times counts")
     made.add_argument("--worst", type=int, default=40, help="how many points to print")
     made.add_argument("--json", type=Path, help="gets a line for each point, as it is timed")

@@ -34,7 +34,7 @@ def images(rank: int) -> Callable[[Extent], np.ndarray]:
     return lambda e: uniform(2, *[int((e.m * e.n / 256) ** (1 / rank)) + 3] * rank, 32)
 
 
-# Those in float32 take the dtype of the point, and x, y, a and b take its layout.
+# Those in float32 take the variant's dtype.
 OPERANDS: dict[str, Callable[[Extent], np.ndarray]] = {
     "x": lambda e: uniform(e.m, e.n),
     "y": lambda e: uniform(e.m, e.n),
@@ -67,7 +67,8 @@ OPERANDS: dict[str, Callable[[Extent], np.ndarray]] = {
 }
 # Operands that each library makes from others, as `Wootz | PyTorch`.
 DERIVED = {
-    "q": "quantize(w) | None",
+    **{part: f"quantize(w)[{i}]" for i, part in enumerate(["codes", "scales", "biases"])},
+    "twin": "where(mask, x, x)",
     "fp8": "to_fp8(x) | x.to(float8_e4m3fn)",
     **{f"i{r}": f"image{r} | image{r}.movedim(-1, 1)" for r in (1, 2, 3)},
     **{f"f{r}": f"filter{r} | filter{r}.movedim(-1, 1)" for r in (1, 2, 3)},
@@ -81,10 +82,11 @@ def each(names: str, *patterns: str) -> str:
 
 # By the variants that they run in: see `VARIANTS` in sweep.py.
 CASES = {
-    "real bool complex layout shape": each("add multiply equal maximum", "$(x, y)")
+    "real bool complex layout shape": each("add multiply maximum", "$(x, y)")
     + each("sum max any", "$(x)")
     + each("sum any", "$(x, 0)", "$(x, 1)")
     + """
+    equal(x, y) | eq(x, y) | equal(x, y)
     max(x, 0) | amax(x, 0)
     max(x, 1) | amax(x, 1)
     where(mask, x, y)
@@ -111,7 +113,7 @@ CASES = {
     "real bool complex": each("not_equal less minimum logical_and", "$(x, y)")
     + each("abs logical_not min all count_nonzero triu trace isnan", "$(x)")
     + """
-    array_equal(x, x) | (x == x).all()
+    array_equal(x, twin) | equal(x, twin) | array_equal(x, twin)
     count_nonzero(x, 1)
     contiguous(zeros_like(x)) | zeros_like(x)
     contiguous(ones_like(x)) | ones_like(x)
@@ -225,9 +227,9 @@ CASES = {
     to_fp8(x) | x.to(float8_e4m3fn)
     from_fp8(fp8) | fp8.to(bfloat16)
     quantize(w) | -
-    dequantize(*q) | -
-    quantized_matmul(token, *q) | token @ w.T
-    gather_qmm(token, *q) | token @ w.T
+    dequantize(codes, scales, biases) | -
+    quantized_matmul(token, codes, scales, biases) | token @ w.T
+    gather_qmm(token, codes, scales, biases) | token @ w.T
     qqmm(token, w) | -
     gather_qqmm(token, w) | -
     fast.scaled_dot_product_attention(heads, heads, heads, scale=1) | F.scaled_dot_product_attention(heads, heads, heads)
@@ -261,7 +263,7 @@ CASES = {
     identity(m) | eye(m, dtype=float32)
     tri(m, n) | ones(m, n).tril_() | tri(m, n, dtype=float32)
     bincount(bins)
-    random.uniform(shape=(m, n)) | rand(m, n) | rng.random((m, n), float32)
+    random.uniform(0, 1, (m, n)) | rand(m, n) | rng.random((m, n), float32)
     random.normal((m, n)) | randn(m, n) | rng.standard_normal((m, n), float32)
     random.randint(0, 9, (m, n)) | randint(9, (m, n)) | rng.integers(9, size=(m, n), dtype=int32)
     random.bernoulli(x) | bernoulli(x) | rng.random((m, n), float32) < x

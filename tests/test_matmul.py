@@ -8,6 +8,8 @@ from support import FLOATS, assert_close, assert_equal, get, kinds, put, sample,
 SIZES = [(1, 1, 1), (1, 700, 300), (300, 700, 1), (3, 1000, 2500), (530, 40, 4), (2, 20_000, 3)]
 SIZES += [(2051, 2049, 1), (1, 2049, 2051), (8200, 514, 1)]
 SIZES += [(5, 3, 7), (33, 65, 31), (264, 1104, 296), (1100, 30, 70), (40, 9000, 24), (515, 77, 513)]
+# Either side of each limit on products that are not packed.
+SIZES += [(10, 256, 48), (10, 257, 47), (10, 256, 49), (2999, 8, 3), (2999, 9, 3), (2, 256, 17)]
 
 
 @pytest.mark.each_target
@@ -46,6 +48,7 @@ def test_our_own_gemm_on_dense_products(dtype, gemm):
         ((2, 1, 9, 8), (3, 8, 16)),
         ((2, 3, 4, 1, 64), (2, 3, 1, 64, 50)),
         ((66_000, 2, 4), (66_000, 4, 1)),
+        ((3, 700, 4, 4), (700, 4, 4)),
         ((0, 3, 4), (4, 2)),
         ((3, 0), (0, 2)),
     ],
@@ -70,6 +73,23 @@ def test_operands_that_are_views(dtype):
     assert kinds(x[:, 1:, 3:] @ x[0, 1:, 3:].T) == ["matmul"]
     heads = x.reshape(6, 50, 9, 8).transpose(0, 2, 1, 3)
     assert kinds(heads @ heads.swapaxes(-1, -2)) == ["matmul"]
+
+
+@pytest.mark.parametrize("dtype", ["bool_", "int8", "uint32", "int64"])
+def test_products_of_integers(dtype):
+    rng = np.random.default_rng(0)
+    for left, right in [((7,), (7,)), ((2, 1, 5, 3), (4, 3, 6)), ((5, 3), (3,)), ((3, 0), (0, 2))]:
+        a, b = sample(rng, left, dtype), sample(rng, right, dtype)
+        product = put(a, dtype) @ put(b, dtype)
+        assert product.dtype == getattr(mx, dtype)
+        assert_equal(product, a @ b)
+
+
+def test_small_products_in_a_batch_take_an_epilogue():
+    x, a = matrix(np.random.default_rng(0), (900, 3, 5), "float32")
+    result = x @ x.swapaxes(1, 2) + x[:, :, :3]
+    assert kinds(result) == ["matmul"]
+    assert_close(result, a @ a.swapaxes(1, 2) + a[:, :, :3])
 
 
 def test_sums_keep_their_precision():
@@ -123,7 +143,7 @@ def test_addmm(c_shape, dtype):
         ),
         (lambda: mx.ones((2, 3, 3)) @ mx.ones((4, 3, 3)), r"batch shapes \(2,\) and \(4,\)"),
         (
-            lambda: mx.arange(3) @ mx.arange(3),
+            lambda: mx.addmm(mx.array(1), mx.arange(3), mx.arange(3)),
             "expected floating-point or complex operands, got int32",
         ),
         (lambda: mx.array(1.0) @ mx.ones(1), "at least one axis"),

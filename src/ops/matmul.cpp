@@ -22,8 +22,6 @@ class Product {
       : op_(op), s_(to_stream(s)), lhs_(lhs), rhs_(rhs), a_(lhs), b_(rhs) {
     if (lhs.ndim() == 0 || rhs.ndim() == 0) fail("{}: operands need at least one axis, got {}", op, shapes());
     const Dtype dtype = promote_types(lhs.dtype(), rhs.dtype());
-    if (!is_inexact(dtype))
-      fail("{}: expected floating-point or complex operands, got {} and {}", op, lhs.dtype(), rhs.dtype());
     a_ = astype(lhs.ndim() == 1 ? expand_dims(lhs, {0}, s) : lhs, dtype, s);
     b_ = astype(rhs.ndim() == 1 ? expand_dims(rhs, {1}, s) : rhs, dtype, s);
     if (a_.shape(-1) != b_.shape(-2))
@@ -33,7 +31,7 @@ class Product {
   Dtype dtype() const { return a_.dtype(); }
 
   void require_real() const {
-    if (dtype() == complex64) fail("{}: expected real floating-point operands, got complex64", op_);
+    if (!is_floating(dtype())) fail("{}: expected real floating-point operands, got {}", op_, dtype());
   }
 
   void add_mask(Matmul::Extra which, std::string_view name, const array& mask, int block_size) {
@@ -86,14 +84,23 @@ class Product {
 
     const Shape shape = joined(batch, {a_.shape(-2), b_.shape(-1)});
     checked_element_count(op_, shape);
-    const array product =
-        a_.shape(-1) == 0 ? zeros(shape, result, s_) : make_array(primitive_, result, shape, s_, nodes);
+    const array product = a_.shape(-1) == 0     ? zeros(shape, result, s_)
+                          : is_inexact(dtype()) ? make_array(primitive_, result, shape, s_, nodes)
+                                                : astype(whole_product(), result, s_);
     if (lhs_.ndim() > 1) batch.push_back(a_.shape(-2));
     if (rhs_.ndim() > 1) batch.push_back(b_.shape(-1));
     return reshape(product, batch, s_);
   }
 
  private:
+  /// Integers and bools have no GEMM, so theirs is a fused sum.
+  array whole_product() const {
+    const auto wide = [&](const array& x, int axis) {
+      return expand_dims(astype(x, widened(dtype()), s_), {axis}, s_);
+    };
+    return sum(multiply(wide(a_, -1), wide(b_, -3), s_), Axes{-2}, false, s_);
+  }
+
   std::string shapes() const {
     return fmt::format("a of shape {} and b of shape {}", to_string(lhs_.shape()), to_string(rhs_.shape()));
   }
@@ -131,6 +138,7 @@ array addmm(const array& c, const array& a, const array& b, double alpha, double
   const Dtype dtype = promote_types(promote_types(a.dtype(), b.dtype()), c.dtype());
   const array lhs = astype(a, dtype, s);
   const Product product("addmm", lhs, b, s);
+  if (!is_inexact(dtype)) fail("addmm: expected floating-point or complex operands, got {}", dtype);
   // Half types are rounded once, at the end.
   const Dtype wide = widened(dtype);
   const auto scaled = [&](const array& x, double factor) {

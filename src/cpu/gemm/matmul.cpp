@@ -5,6 +5,7 @@
 
 #include "core/dtype.h"
 #include "core/util.h"
+#include "cpu/gemm/direct.h"
 #include "cpu/gemm/product.h"
 #include "cpu/gemm/vector_kernels.h"
 #include "cpu/indices.h"
@@ -314,6 +315,7 @@ class Matmul final : public CpuKernel {
 }  // namespace
 
 std::unique_ptr<CpuKernel> make_kernel(const MatmulKernel& kernel, bool named) {
+  if (std::unique_ptr<CpuKernel> direct = direct_product(kernel, named)) return direct;
   return std::make_unique<Matmul>(kernel, named);
 }
 

@@ -122,6 +122,22 @@ def test_exact_logarithms(dtype):
     assert mx.log2(put(2.0 ** np.arange(-140, 120), dtype)).tolist() == list(range(-140, 120))
     if not on_gpu():
         assert mx.log10(put(10.0 ** np.arange(11), dtype)).tolist() == list(range(11))
+        tens = np.arange(np.finfo(dtype).maxexp * 3 // 10)
+        assert mx.log10(put(10.0**tens, dtype)).tolist() == tens.tolist()
+
+
+@pytest.mark.cpu
+@pytest.mark.each_target
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_powers_are_exact_where_they_can_be_and_close_at_the_ends_of_the_range(dtype):
+    limits, rng = np.finfo(dtype), np.random.default_rng(0)
+    pairs = [(x, n) for x in range(-200, 200) for n in range(54) if abs(x**n) < 2**limits.nmant]
+    bases, exponents = (put(each, dtype) for each in np.transpose(pairs))
+    assert mx.power(bases, exponents).tolist() == [x**n for x, n in pairs]
+    a = rng.uniform(0.5, 2, 50_000).astype(dtype)
+    b = (rng.uniform(-1, 1, a.size) * np.log(limits.max) / np.log(a)).astype(dtype)
+    exact = np.power(a.astype(np.longdouble), b.astype(np.longdouble))
+    assert worst_error(get(mx.power(put(a, dtype), put(b, dtype))), exact) <= 1
 
 
 @pytest.mark.each_target

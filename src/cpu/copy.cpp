@@ -102,6 +102,41 @@ int64_t transpose_close(T* to, int64_t to_line, const T* from, int64_t from_lane
   return lane;
 }
 
+/// Copies several lines with each vector, if both sides have them that close. Returns how many it did.
+template <class T>
+int64_t copy_close_lines(T* to, TileStrides t, const T* from, TileStrides f, int64_t lines, int64_t lanes) {
+  constexpr Square<T> d;
+  constexpr int64_t kSide = hn::MaxLanes(d);
+  // Fewer do not pay for the table.
+  constexpr int64_t kFewestLines = 32;
+  const int64_t to_span = (lanes - 1) * t.lane + 1, from_span = (lanes - 1) * std::abs(f.lane) + 1;
+  // Only a masked store leaves the gaps alone.
+  if (HWY_MEM_OPS_MIGHT_FAULT || lines < kFewestLines || t.line <= 0 || t.lane < 0 || f.line < 0 ||
+      to_span + t.line > kSide || from_span + f.line > kSide)
+    return 0;
+  const int64_t together =
+      1 + std::min((kSide - to_span) / t.line, f.line == 0 ? kSide : (kSide - from_span) / f.line);
+  const int64_t back = f.lane < 0 ? from_span - 1 : 0;
+  hwy::MakeSigned<T> picks[kSide] = {};
+  T wanted[kSide] = {};
+  for (int64_t line = 0; line < together; ++line) {
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      picks[line * t.line + lane * t.lane] =
+          static_cast<hwy::MakeSigned<T>>(back + line * f.line + lane * f.lane);
+      wanted[line * t.line + lane * t.lane] = 1;
+    }
+  }
+  const auto spread = hn::SetTableIndices(d, picks);
+  const auto written = hn::Ne(hn::LoadU(d, wanted), hn::Zero(d));
+  const auto read = hn::FirstN(d, (together - 1) * f.line + from_span);
+  int64_t done = 0;
+  for (; done + together <= lines; done += together) {
+    hn::BlendedStore(hn::TableLookupLanes(hn::MaskedLoad(read, d, from + done * f.line - back), spread),
+                     written, d, to + done * t.line);
+  }
+  return done;
+}
+
 template <class T>
 void copy_elements(T* to, TileStrides t, const T* from, TileStrides f, int64_t lines, int64_t lanes) {
   if (lanes < lines) {
@@ -109,9 +144,9 @@ void copy_elements(T* to, TileStrides t, const T* from, TileStrides f, int64_t l
     t = {t.lane, t.line};
     f = {f.lane, f.line};
   }
-  for (int64_t line = 0; line < lines; ++line) {
-    for (int64_t lane = 0; lane < lanes; ++lane)
-      to[line * t.line + lane * t.lane] = from[line * f.line + lane * f.lane];
+  for (int64_t line = 0; line < lines; ++line, to += t.line, from += f.line) {
+    for (int64_t lane = copy_close_lines(to, {t.lane, 0}, from, {f.lane, 0}, lanes, 1); lane < lanes; ++lane)
+      to[lane * t.lane] = from[lane * f.lane];
   }
 }
 
@@ -150,6 +185,9 @@ void copy_tile(void* target, TileStrides t, const void* source, TileStrides f, i
     to -= lanes - 1, from += lanes - 1;
     std::swap(t.lane, f.lane);
   }
+  const int64_t close_lines = copy_close_lines(to, t, from, f, lines, lanes);
+  if (close_lines == lines) return;
+  to += close_lines * t.line, from += close_lines * f.line, lines -= close_lines;
   if (t.lane != 1 || lanes == 1) return copy_elements(to, t, from, f, lines, lanes);
   if (f.lane >= -1 && f.lane <= 1) return copy_lines(to, t.line, from, f, lines, lanes);
 

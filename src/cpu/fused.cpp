@@ -37,7 +37,7 @@ class Fused final : public CpuKernel {
       : kernel_(original),
         passes_(passes_of(original)),
         setup_(original),
-        tiling_(choose_tiling(kernel_, passes_.splittable(), setup_.width)),
+        tiling_(choose_tiling(kernel_, passes_.splittable(), setup_)),
         named_(named),
         places_(kernel_.code.size()) {
     outer_ = kernel_.outer_shape();
@@ -126,13 +126,13 @@ class Fused final : public CpuKernel {
     const Instruction& reduce = kernel_.code[value];
     const Dtype lane = kernel_.code[reduce.args[0]].dtype;
     const int64_t per_vector = setup_.machine.vector_bytes / static_cast<int64_t>(size_of(lane));
-    Fold fold{value, pass, finds_position(reduce.reducer), fold_code(reduce.reducer, lane, setup_.wide),
+    Fold fold{value, pass, finds_position(reduce.reducer), fold_code(reduce.reducer, lane, setup_.lanes),
               totals_code(reduce.reducer, lane)};
     fold.values = fold.positions ? add_scratch(padded_rows_, lane) : places_[value];
     if (tiling_.packed) {
       // The sweep only leaves the elements in scratch.
       fold.partials = add_scratch(padded_rows_ * tiling_.length + setup_.width, lane);
-      builder.fold(reduce.args[0], reduce.reducer, setup_.machine.store(lane, setup_.wide, false),
+      builder.fold(reduce.args[0], reduce.reducer, setup_.machine.store(lane, setup_.lanes, false),
                    in_scratch(fold.partials, lane, tiling_.length, 1), {});
       return folds_.push_back(fold);
     }

@@ -5,7 +5,6 @@
 #include <tuple>
 
 #include "core/util.h"
-#include "cpu/machine/builder.h"
 
 namespace wootz::cpu {
 namespace {
@@ -136,7 +135,10 @@ std::vector<int64_t> work_of_passes(const FusedKernel& kernel) {
   return totals;
 }
 
-Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
+Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& setup) {
+  // Sizes are for lanes of 32 bits or more, each of which does the work of four of a byte.
+  const int64_t per_lane = setup.lanes == Lanes::Bytes ? 4 : 1;
+  const int64_t width = setup.width / per_lane;
   const bool map = kernel.is_map();
   if (kernel.shape.empty()) kernel.insert_axis(0);
   if (map) kernel.outer_rank = kernel.shape.size() - 1;
@@ -175,14 +177,17 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
     tiling.rows = std::min(rows, staged || !one_pass ? rounds_that_fit(tiling.length) : kStagedElements);
   } else if (tiling.packed) {
     tiling.length = length;
-    tiling.rows = std::min(rows, std::max(kStagedElements / 2 / length / 16, int64_t{2}) * 16);
+    tiling.rows = std::min(rows, std::max(per_lane * kStagedElements / 2 / length / 16, int64_t{2}) * 16);
   } else if (transposed && one_pass) {
     const bool long_runs = map && streams_unaligned_rows(kernel);
     tiling.rows = std::min(rows, long_runs ? kTransposedRun / 2 : kTransposedRun);
     tiling.length = std::min(length, long_runs ? kUnalignedRun : rounds_that_fit(tiling.rows));
   } else {
-    const int64_t elements = staged ? kStagedElements : one_pass ? kDirectElements : 2 * kStagedElements;
-    tiling.length = std::min(length, one_pass ? std::min(elements, kLongestRun * width) : kLongestWholeRow);
+    const int64_t elements = per_lane * (staged     ? kStagedElements
+                                         : one_pass ? kDirectElements
+                                                    : 2 * kStagedElements);
+    tiling.length =
+        std::min(length, one_pass ? std::min(elements, kLongestRun * setup.width) : kLongestWholeRow);
     tiling.rows = std::clamp(elements / tiling.length, int64_t{1}, rows);
   }
 
@@ -191,7 +196,8 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width) {
   tiling.keeps = tiling.chunks == 1 || (!one_pass && work_before_last_pass(kernel) >= kCostlyWork &&
                                         !tiling.across && tiling.rows == 1 && row_length <= kLongestKeptRow);
   tiling.row_tiles = element_count(kernel.outer_shape()) / rows * ceil_div(rows, tiling.rows);
-  const int64_t tiles_per_task = ceil_div(kTaskWork, tiling.rows * tiling.length * work_per_element(kernel));
+  const int64_t tiles_per_task =
+      ceil_div(per_lane * kTaskWork, tiling.rows * tiling.length * work_per_element(kernel));
   if (map) {
     tiling.splits = tiling.chunks;
   } else if (one_pass) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel/fused.h"
+#include "cpu/machine/builder.h"
 
 namespace wootz::cpu {
 
@@ -30,6 +30,6 @@ std::vector<int64_t> work_of_passes(const FusedKernel& kernel);
 
 /// Also reorders the kernel's axes so that the two that tiles span come last among the outer and
 /// the inner ones. A map's last axis becomes its row.
-Tiling choose_tiling(FusedKernel& kernel, bool one_pass, int64_t width);
+Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& setup);
 
 }  // namespace wootz::cpu

@@ -26,6 +26,13 @@ bool may_leave_dtype(Op op, Dtype dtype) {
   }
 }
 
+bool has_byte_step(const FusedKernel& kernel, const Instruction& each) {
+  if (size_of(each.dtype) != 1) return false;
+  if (each.kind != Kind::Apply) return each.kind == Kind::Load || each.kind == Kind::Scalar;
+  return each.op == Op::Cast || each.op == Op::Where ||
+         op_step(each.op, kernel.code[each.args[0]].dtype, Form::RightInMemory) != nullptr;
+}
+
 }  // namespace
 
 bool is_streamed(const FusedKernel& kernel, const Store& store) {
@@ -34,22 +41,27 @@ bool is_streamed(const FusedKernel& kernel, const Store& store) {
 }
 
 MachineSetup::MachineSetup(const FusedKernel& kernel) {
+  if (kernel.is_map() &&
+      std::ranges::all_of(kernel.code, [&](const Instruction& each) { return has_byte_step(kernel, each); }))
+    lanes = Lanes::Bytes;
   for (const Instruction& each : kernel.code) {
-    wide = wide || size_of(each.dtype) == 8;
+    if (size_of(each.dtype) == 8) lanes = Lanes::Wide;
     if (each.kind != Kind::Scalar) continue;
     scalar_dtypes.resize(std::max<size_t>(scalar_dtypes.size(), each.scalar + 1));
     scalar_dtypes[each.scalar] = each.dtype;
   }
-  width = kRegisters * machine.vector_bytes / (wide ? 8 : 4);
+  width = kRegisters * machine.vector_bytes / static_cast<int64_t>(lanes);
 }
 
+Dtype MachineSetup::lane_of(Dtype dtype) const { return lanes == Lanes::Bytes ? dtype : widened(dtype); }
+
 SmallVector<uint64_t, 16> MachineSetup::scalars(std::span<const uint64_t> arguments) const {
-  SmallVector<uint64_t, 16> lanes(arguments.begin(), arguments.end());
+  SmallVector<uint64_t, 16> values(arguments.begin(), arguments.end());
   for (size_t i = 0; i < scalar_dtypes.size(); ++i) {
     const Dtype dtype = scalar_dtypes[i];
-    if (widened(dtype) != dtype) Scalar::read(&arguments[i], dtype).write(&lanes[i], widened(dtype));
+    if (lane_of(dtype) != dtype) Scalar::read(&arguments[i], dtype).write(&values[i], lane_of(dtype));
   }
-  return lanes;
+  return values;
 }
 
 SweepBuilder::SweepBuilder(const FusedKernel& kernel, const MachineSetup& setup, TileShape tile,
@@ -94,7 +106,7 @@ void SweepBuilder::store(const Store& store, bool past_cache) {
 
 void SweepBuilder::prefetch(const Place& place) {
   // Like an output it needs no stand-in: asking for memory that is not there does no harm.
-  emit(machine_.prefetch(place.dtype, setup_.wide), "prefetch", add_port(place, true));
+  emit(machine_.prefetch(place.dtype, setup_.lanes), "prefetch", add_port(place, true));
 }
 
 int SweepBuilder::add_port(const Place& place, bool output) {
@@ -151,7 +163,8 @@ void SweepBuilder::count_uses(int value) {
     state.port = add_port(*state.given, false);
   } else if (each.kind == Kind::Scalar) {
     state.port = add_port(
-        {.home = Home::Scalars, .dtype = widened(each.dtype), .offset = int64_t{8} * each.scalar}, false);
+        {.home = Home::Scalars, .dtype = setup_.lane_of(each.dtype), .offset = int64_t{8} * each.scalar},
+        false);
   } else if (each.kind != Kind::Apply) {
     state.port = add_port(place_of(each.access, each.dtype), false);
   } else {
@@ -166,8 +179,9 @@ bool SweepBuilder::is_operand(int value, bool scalar_too) const {
   const Value& state = values_[value];
   if (state.port == 0 || state.temporary) return state.temporary;
   const Sweep::Port& port = sweep_.ports_[state.port];
-  const size_t item = size_of(port.place.dtype);
-  return port.lane_bytes == 0 ? scalar_too && item >= 4 : item == (setup_.wide ? 8U : 4U);
+  const Dtype dtype = port.place.dtype;
+  return port.lane_bytes == 0 ? scalar_too && setup_.lane_of(dtype) == dtype
+                              : size_of(dtype) == static_cast<size_t>(setup_.lanes);
 }
 
 void SweepBuilder::into_registers(int value) {
@@ -177,14 +191,14 @@ void SweepBuilder::into_registers(int value) {
     emit(machine_.restore, "load", state.port);
   } else if (state.port != 0) {
     const Sweep::Port& port = sweep_.ports_[state.port];
-    emit(port.lane_bytes == 0 ? machine_.broadcast(port.place.dtype)
-                              : machine_.load(port.place.dtype, setup_.wide),
+    emit(port.lane_bytes == 0 ? machine_.broadcast(port.place.dtype, setup_.lanes)
+                              : machine_.load(port.place.dtype, setup_.lanes),
          "load", state.port);
   } else {
     compute(value);
     if (state.kept) {
       state.port = add_port(*state.kept, true);
-      emit(machine_.store(state.kept->dtype, setup_.wide, false), "keep", state.port);
+      emit(machine_.store(state.kept->dtype, setup_.lanes, false), "keep", state.port);
     } else if (state.uses > 1) {
       spill(value);
     }
@@ -222,14 +236,14 @@ StepCode SweepBuilder::binary_step(const Instruction& instruction, bool left) co
   if (!is_operand(value, true)) return nullptr;
   const Form form = is_operand(value, false) ? (left ? Form::LeftInMemory : Form::RightInMemory)
                                              : (left ? Form::LeftScalar : Form::RightScalar);
-  return op_step(instruction.op, widened(kernel_.code[value].dtype), form);
+  return op_step(instruction.op, setup_.lane_of(kernel_.code[value].dtype), form);
 }
 
 void SweepBuilder::compute_binary(const Instruction& instruction) {
   const int a = instruction.args[0];
   const int b = instruction.args[1];
   const std::string_view name = info(instruction.op).name;
-  const Dtype lane = widened(kernel_.code[a].dtype);
+  const Dtype lane = setup_.lane_of(kernel_.code[a].dtype);
   if (const StepCode both = a == b ? op_step(instruction.op, lane, Form::BothInRegisters) : nullptr) {
     into_registers(a);
     return emit(both, "square");
@@ -252,6 +266,7 @@ void SweepBuilder::compute_cast(Dtype from, Dtype to) {
     if (size_of(from) == 8) emit(machine_.convert(int64, int32, false), "convert");
     return;
   }
+  if (setup_.lanes == Lanes::Bytes) return;
   emit(machine_.convert(from, is_integer(to) && size_of(to) < 4 ? int32 : widened(to), is_half(to)),
        "convert");
 }
@@ -260,28 +275,36 @@ void SweepBuilder::compute_cast(Dtype from, Dtype to) {
 void SweepBuilder::compute(int value) {
   const Instruction& each = kernel_.code[value];
   const OpInfo& op = info(each.op);
-  const Dtype lane = widened(kernel_.code[each.args[0]].dtype);
+  const Dtype lane = setup_.lane_of(kernel_.code[each.args[0]].dtype);
   if (each.op == Op::Where) {
-    into_memory(each.args[1], false);
-    into_memory(each.args[2], false);
+    into_memory(each.args[1], true);
+    into_memory(each.args[2], true);
     into_registers(each.args[0]);
     if (size_of(each.dtype) == 8) emit(machine_.convert(int32, int64, false), "convert");
-    emit(machine_.select(widened(each.dtype)), "where", values_[each.args[1]].port);
+    emit(machine_.select(setup_.lane_of(each.dtype), !is_operand(each.args[1], false),
+                         !is_operand(each.args[2], false)),
+         "where", values_[each.args[1]].port);
     emit(machine_.end, "  else", values_[each.args[2]].port);
   } else if (op.arity == 2) {
     compute_binary(each);
     if (op.rule == DtypeRule::Compare) compute_cast(size_of(lane) == 8 ? int64 : int32, int32);
+  } else if (const Sweep::Port& from = sweep_.ports_[values_[each.args[0]].port];
+             each.op == Op::Cast && each.dtype == float64 && from.place.dtype == float32 &&
+             from.lane_bytes != 0) {
+    emit(machine_.load_as_float64, "load", values_[each.args[0]].port);
   } else {
     into_registers(each.args[0]);
     if (each.op == Op::Cast) {
       compute_cast(lane, each.dtype);
-    } else if (each.op != Op::Real) {
+    } else if (each.op == Op::Real) {
+      compute_cast(uint64, uint32);
+    } else {
       emit(op_step(each.op, lane, Form::RightInMemory), op.name);
     }
-    if (lane == complex64) compute_cast(uint64, uint32);
   }
   // A store rounds or wraps by itself, except to bfloat16.
-  if (may_leave_dtype(each.op, each.dtype) && (!values_[value].stored_only || each.dtype == bfloat16)) {
+  if (setup_.lanes != Lanes::Bytes && may_leave_dtype(each.op, each.dtype) &&
+      (!values_[value].stored_only || each.dtype == bfloat16)) {
     emit(machine_.narrow(each.dtype), "round");
   }
   for (int i = 0; i < op.arity; ++i) consume(each.args[i]);
@@ -295,7 +318,7 @@ void SweepBuilder::deliver(const Result& result) {
       sweep_.ports_[state.port].place.dtype == dtype && sweep_.ports_[state.port].lane_bytes != 0) {
     // A plain copy keeps every bit, a NaN's payload included.
     dtype = uint16;
-    emit(machine_.load(dtype, setup_.wide), "load", state.port);
+    emit(machine_.load(dtype, setup_.lanes), "load", state.port);
     held_ = -1;
   } else {
     into_registers(result.value);
@@ -305,14 +328,30 @@ void SweepBuilder::deliver(const Result& result) {
     if (result.positions) emit(machine_.end, "  at", add_port(*result.positions, true));
   } else {
     const bool past_cache = result.past_cache && sweep_.ports_[port].stage < 0;
-    emit(machine_.store(dtype, setup_.wide, past_cache), past_cache ? "stream" : "store", port);
+    emit(machine_.store(dtype, setup_.lanes, past_cache), past_cache ? "stream" : "store", port);
     // Starting a line with a partial round would change the order of a fold.
     if (past_cache && folds_.empty()) sweep_.aligned_ = port;
   }
   consume(result.value);
 }
 
+/// Whether the sweep is one load and one store, which has no need of the machine to bypass the cache.
+bool SweepBuilder::only_moves() const {
+  if (stores_.size() != 1 || kernel_.code.size() != 1 || kernel_.code[0].kind != Kind::Load) return false;
+  const Result& store = stores_[0];
+  return sweep_.ports_.size() == 1 && (!store.past_cache || store.place.strides.lane != 1 ||
+                                       (tile_.packed && store.place.strides.line != tile_.lanes));
+}
+
 Sweep SweepBuilder::build() && {
+  if (only_moves()) {
+    const Instruction& load = kernel_.code[0];
+    sweep_.ports_.push_back({place_of(load.access, load.dtype)});
+    sweep_.ports_.push_back({stores_[0].place});
+    sweep_.move_ = tile_copy(size_of(load.dtype));
+    if (named_) sweep_.listing_ = "    copy\n";
+    return std::move(sweep_);
+  }
   std::vector<int> kept;
   for (size_t value = 0; value < values_.size(); ++value) {
     if (values_[value].kept) kept.push_back(static_cast<int>(value));

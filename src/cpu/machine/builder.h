@@ -12,9 +12,11 @@ struct MachineSetup {
   explicit MachineSetup(const FusedKernel& kernel);
   /// The kernel's scalars as the machine wants them, in lane types.
   SmallVector<uint64_t, 16> scalars(std::span<const uint64_t> arguments) const;
+  /// The dtype that values of `dtype` have in the registers.
+  Dtype lane_of(Dtype dtype) const;
 
   Machine machine = cpu::machine();
-  bool wide = false;
+  Lanes lanes = Lanes::Narrow;
   /// Elements in one round.
   int64_t width;
   SmallVector<Dtype, 16> scalar_dtypes;
@@ -89,6 +91,7 @@ class SweepBuilder {
   void compute_binary(const Instruction& instruction);
   void compute_cast(Dtype from, Dtype to);
   void deliver(const Result& result);
+  bool only_moves() const;
 
   const FusedKernel& kernel_;
   const MachineSetup& setup_;

@@ -24,6 +24,21 @@ struct Fold {
   static HWY_INLINE V identity() { return identity_of<kReducer, T>(); }
   static HWY_INLINE V combine(V a, V b) { return combined<kReducer>(a, b); }
 
+  static HWY_INLINE V combine_registers(const V (&v)[kRegisters]) {
+    const auto tree = [&](auto f) HWY_ATTR {
+      return f(f(f(v[0], v[1]), f(v[2], v[3])), f(f(v[4], v[5]), f(v[6], v[7])));
+    };
+    if constexpr (hwy::IsFloat<T>() && kReducer >= Reducer::Min) {
+      // Looking for NaN once costs a quarter of what it does at each step.
+      const auto invalid = hn::Or(hn::Or(hn::IsEitherNaN(v[0], v[1]), hn::IsEitherNaN(v[2], v[3])),
+                                  hn::Or(hn::IsEitherNaN(v[4], v[5]), hn::IsEitherNaN(v[6], v[7])));
+      return hn::IfThenElse(invalid, hn::NaN(d),
+                            tree([](V a, V b) HWY_ATTR { return kLarger ? hn::Max(a, b) : hn::Min(a, b); }));
+    } else {
+      return tree([](V a, V b) HWY_ATTR { return combine(a, b); });
+    }
+  }
+
   /// Every lane combined, in every lane.
   static HWY_INLINE V combine_lanes(V v) {
     if constexpr (kLanes<T> > 2) v = combine(v, hn::Reverse2(d, v));
@@ -48,8 +63,7 @@ struct Fold {
         v[i] = hn::IfThenElse(hn::RebindMask(d, real), v[i], identity());
       }
     }
-    const V round = combine(combine(combine(v[0], v[1]), combine(v[2], v[3])),
-                            combine(combine(v[4], v[5]), combine(v[6], v[7])));
+    const V round = combine_registers(v);
     T* partial = s.operand<T>();
     if constexpr (!kPositions) {
       hn::Store(combine(hn::Load(d, partial), round), d, partial);
@@ -141,11 +155,12 @@ struct Fold {
     for (int64_t i = 0; i < count; i += kLanes<T>) hn::Store(identity(), d, static_cast<T*>(values) + i);
   }
 
-  static FoldCode code(bool wide) {
+  static FoldCode code(Lanes lanes) {
     constexpr int kEntries = kPositions ? 2 : 1;
     constexpr int kWideCount = sizeof(T) == 8 ? kRegisters : kRegisters / 2;
     FoldCode made{step_of<along, kEntries>(),
-                  wide ? step_of<across<kWideCount>, kEntries>() : step_of<across<kRegisters>, kEntries>(),
+                  lanes == Lanes::Wide ? step_of<across<kWideCount>, kEntries>()
+                                       : step_of<across<kRegisters>, kEntries>(),
                   collapse, nullptr, reset};
     if constexpr (!kPositions) made.packed = packed<>;
     return made;
@@ -153,22 +168,22 @@ struct Fold {
 };
 
 template <class T>
-FoldCode code_for(Reducer reducer, bool wide) {
+FoldCode code_for(Reducer reducer, Lanes lanes) {
   using Signless = std::conditional_t<hwy::IsFloat<T>(), T, hwy::MakeSigned<T>>;
   switch (reducer) {
-    case Reducer::Sum: return Fold<Reducer::Sum, Signless>::code(wide);
-    case Reducer::Prod: return Fold<Reducer::Prod, Signless>::code(wide);
-    case Reducer::Min: return Fold<Reducer::Min, T>::code(wide);
-    case Reducer::Max: return Fold<Reducer::Max, T>::code(wide);
-    case Reducer::ArgMin: return Fold<Reducer::ArgMin, T>::code(wide);
-    default: return Fold<Reducer::ArgMax, T>::code(wide);
+    case Reducer::Sum: return Fold<Reducer::Sum, Signless>::code(lanes);
+    case Reducer::Prod: return Fold<Reducer::Prod, Signless>::code(lanes);
+    case Reducer::Min: return Fold<Reducer::Min, T>::code(lanes);
+    case Reducer::Max: return Fold<Reducer::Max, T>::code(lanes);
+    case Reducer::ArgMin: return Fold<Reducer::ArgMin, T>::code(lanes);
+    default: return Fold<Reducer::ArgMax, T>::code(lanes);
   }
 }
 
 }  // namespace
 
-FoldCode choose_fold_code(Reducer reducer, Dtype lane, bool wide) {
-  return with_lane_type(lane, [&]<class T>(T) { return code_for<T>(reducer, wide); });
+FoldCode choose_fold_code(Reducer reducer, Dtype lane, Lanes lanes) {
+  return with_lane_type(lane, [&]<class T>(T) { return code_for<T>(reducer, lanes); });
 }
 
 }  // namespace wootz::cpu::HWY_NAMESPACE
@@ -178,8 +193,8 @@ HWY_AFTER_NAMESPACE();
 namespace wootz::cpu {
 
 HWY_EXPORT(choose_fold_code);
-FoldCode fold_code(Reducer reducer, Dtype lane, bool wide) {
-  return HWY_DYNAMIC_DISPATCH(choose_fold_code)(reducer, lane, wide);
+FoldCode fold_code(Reducer reducer, Dtype lane, Lanes lanes) {
+  return HWY_DYNAMIC_DISPATCH(choose_fold_code)(reducer, lane, lanes);
 }
 
 }  // namespace wootz::cpu

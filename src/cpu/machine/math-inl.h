@@ -33,6 +33,8 @@ struct Math {
   static constexpr double kLn2Low = kSingle ? 0x1.0bfbe8e7bcd5ep-15 : 0x1.a39ef35793c76p-33;
   // exp is finite below this.
   static constexpr double kExpLimit = kSingle ? 88.5 : 709.5;
+  // And it is 0 or infinite beyond this.
+  static constexpr double kExpBeyond = kSingle ? 105 : 746;
 
   static HWY_INLINE V k(double value) { return hn::Set(d, static_cast<T>(value)); }
 
@@ -64,23 +66,24 @@ struct Math {
     return hn::BitCast(d, hn::ShiftLeft<kMantissa>(hn::BitCast(di, biased)));
   }
 
+  /// (exp(r) - 1 - r) / r^2, for an r of at most half log(2).
+  static HWY_INLINE V exp_tail(V r) {
+    return kSingle ? polynomial(r, 0.500000006, 0.166665425, 0.0416662808, 0.00836664476, 0.00139465388)
+                   : polynomial(r, 0.5, 0.16666666666666677, 0.0416666666666667, 0.00833333333332153,
+                                0.0013888888888866691, 0.00019841269886403833, 2.4801587360846492e-05,
+                                2.755724390918802e-06, 2.755724251021881e-07, 2.510914818113385e-08,
+                                2.0924520804572447e-09);
+  }
+
   /// Splits exp(x) into 2^n (1 + p), and returns p.
   static HWY_INLINE V reduce_exp(V x, V& n) {
     n = nearest_whole(x, std::numbers::log2e);
     const V r = hn::NegMulAdd(n, k(kLn2Low), hn::NegMulAdd(n, k(kLn2High), x));
-    const V tail = kSingle
-                       ? polynomial(r, 0.500000006, 0.166665425, 0.0416662808, 0.00836664476, 0.00139465388)
-                       : polynomial(r, 0.5, 0.16666666666666677, 0.0416666666666667, 0.00833333333332153,
-                                    0.0013888888888866691, 0.00019841269886403833, 2.4801587360846492e-05,
-                                    2.755724390918802e-06, 2.755724251021881e-07, 2.510914818113385e-08,
-                                    2.0924520804572447e-09);
-    return hn::MulAdd(hn::Mul(r, r), tail, r);
+    return hn::MulAdd(hn::Mul(r, r), exp_tail(r), r);
   }
 
-  static HWY_INLINE V exp(V x) {
-    constexpr double kBeyond = kSingle ? 105 : 746;
-    V n;
-    const V fraction = hn::Add(reduce_exp(at_least(at_most(x, kBeyond), -kBeyond), n), k(1));
+  /// fraction 2^n, for a whole n.
+  static HWY_INLINE V scaled(V fraction, V n) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
     return hn::MulByFloorPow2(fraction, n);
 #else
@@ -88,6 +91,12 @@ struct Math {
     const V half = nearest_whole(n, 0.5);
     return hn::Mul(hn::Mul(fraction, power_of_two(half)), power_of_two(hn::Sub(n, half)));
 #endif
+  }
+
+  static HWY_INLINE V exp(V x) {
+    V n;
+    const V fraction = hn::Add(reduce_exp(at_least(at_most(x, kExpBeyond), -kExpBeyond), n), k(1));
+    return scaled(fraction, n);
   }
 
   /// expm1 for an x of moderate size.
@@ -127,16 +136,21 @@ struct Math {
     return redo_lanes(hn::Gt(hn::Abs(x), k(kExpLimit)), result, x, x, [](T a, T) { return std::cosh(a); });
   }
 
-  /// Splits a positive finite x into 2^e m with m near 1, and returns log(m).
-  static HWY_INLINE V reduce_log(V x, V& e) {
+  /// Splits a positive finite x into 2^e (1 + f) with f near 0, and returns f.
+  static HWY_INLINE V split_exponent(V x, V& e) {
     constexpr double kLift = kSingle ? 0x1p32 : 0x1p64;
     const auto tiny = hn::Lt(x, k(std::numeric_limits<T>::min()));
     const auto bits = hn::BitCast(di, hn::MaskedMulOr(x, tiny, x, k(kLift)));
     const auto exponent =
         hn::ShiftRight<kMantissa>(hn::Sub(bits, hn::BitCast(di, k(std::numbers::sqrt2 / 2))));
-    const V f = hn::Sub(hn::BitCast(d, hn::Sub(bits, hn::ShiftLeft<kMantissa>(exponent))), k(1));
     e = hn::Sub(hn::BitCast(d, hn::Add(exponent, hn::BitCast(di, k(kRounder)))),
                 hn::IfThenElse(tiny, k(kRounder + (kSingle ? 32 : 64)), k(kRounder)));
+    return hn::Sub(hn::BitCast(d, hn::Sub(bits, hn::ShiftLeft<kMantissa>(exponent))), k(1));
+  }
+
+  /// The same, but returns log(1 + f).
+  static HWY_INLINE V reduce_log(V x, V& e) {
+    const V f = split_exponent(x, e);
     // log(1 + f) = 2 atanh(s), and 2s = f - s f.
     const V s = hn::Div(f, hn::Add(f, k(2)));
     const V z = hn::Mul(s, s);
@@ -175,38 +189,13 @@ struct Math {
                           corrected_log(sum, hn::Div(hn::Sub(x, hn::Sub(sum, k(1))), sum)));
   }
 
-  /// Runs a float64 function on float32 lanes, for results that need more digits on the way.
-  template <Vec<double> (*kFunction)(Vec<double>, Vec<double>)>
-  static HWY_INLINE V in_double(V a, V b) {
-    const Tag<double> dd;
-    const hn::Half<Tag<T>> half;
-    return hn::Combine(d, hn::DemoteTo(half, kFunction(hn::PromoteUpperTo(dd, a), hn::PromoteUpperTo(dd, b))),
-                       hn::DemoteTo(half, kFunction(hn::PromoteLowerTo(dd, a), hn::PromoteLowerTo(dd, b))));
-  }
-
-  static HWY_INLINE V rough_log10(V x, V /*unused*/) { return hn::Mul(log(x), k(std::numbers::log10e)); }
-
-  /// Powers of ten must come out whole.
   static HWY_INLINE V log10(V x) {
-    if constexpr (kSingle) return in_double<Math<double>::rough_log10>(x, x);
-    return by_lanes(x, x, [](T a, T) { return std::log10(a); });
-  }
-
-  /// Loses as many digits as the result's exponent has.
-  static HWY_INLINE V rough_power(V x, V y) {
-    const auto is_one =
-        hn::Or(hn::Or(hn::Eq(y, k(0)), hn::Eq(x, k(1))), hn::And(hn::Eq(x, k(-1)), hn::Eq(y, y)));
-    const V size = exp(hn::IfThenZeroElse(is_one, hn::Mul(y, log(hn::Abs(x)))));
-    const V half = hn::Mul(y, k(0.5));
-    const auto whole = hn::Eq(hn::Floor(y), y);
-    const auto odd = hn::AndNot(hn::Eq(hn::Floor(half), half), whole);
-    const auto undefined = hn::AndNot(whole, hn::And(hn::Lt(x, k(0)), hn::IsFinite(x)));
-    return hn::IfThenElse(undefined, hn::NaN(d), hn::IfThenElse(odd, hn::CopySign(size, x), size));
-  }
-
-  static HWY_INLINE V power(V x, V y) {
-    if constexpr (kSingle) return in_double<Math<double>::rough_power>(x, y);
-    return by_lanes(x, y, [](T a, T b) { return std::pow(a, b); });
+    // As for log(2). Powers of ten must come out whole.
+    constexpr double kHigh = 0x1.344p-2, kLow = 0x1.3509f79fef312p-18;
+    V e;
+    const V of_mantissa = reduce_log(x, e);
+    return with_log_limits(
+        x, hn::MulAdd(e, k(kHigh), hn::MulAdd(of_mantissa, k(std::numbers::log10e), hn::Mul(e, k(kLow)))));
   }
 
   static HWY_INLINE V logaddexp(V a, V b) {
@@ -306,9 +295,20 @@ struct Math {
   }
 
   static HWY_INLINE V erfinv(V y) {
-    if (!kSingle) return by_lanes(y, y, [](T a, T) { return static_cast<T>(scalar_erfinv(a)); });
     // erfinv(y) / y is smooth in w near the middle, and in the root of w toward the ends.
     const V w = hn::Neg(log(hn::Mul(hn::Sub(k(1), y), hn::Add(k(1), y))));
+    if constexpr (!kSingle) {
+      const V ratio = polynomial(
+          hn::Sub(w, k(3)), 1.6235420064648298, 0.24163040416615827, -0.005738135221005968,
+          -0.0008361817769093166, 0.00019506132441372799, -1.2716422638720585e-05, -1.7480020967030342e-06,
+          4.4998542545718333e-07, -2.368872626492295e-08, -5.4671789842189004e-09, 1.1107974232037305e-09,
+          -3.1425551279949383e-11, -1.7328538731928835e-11, 2.6989652309090837e-12, 6.190781479406349e-15,
+          -5.292972044721015e-14, 6.339002394406591e-15, 2.7405937576493665e-16, -1.62547328079684e-16,
+          1.2874404438465058e-17, 2.0411289874716924e-18, -3.916147418354864e-19, -1.0208579184069643e-20,
+          4.3365108728076584e-21);
+      // The ends are a thousandth of the range.
+      return redo_lanes(hn::Gt(w, k(6)), hn::Mul(ratio, y), y, y, [](T a, T) { return scalar_erfinv(a); });
+    }
     const V middle = polynomial(hn::Sub(w, k(2)), 1.3772151, 0.249768399, -0.00196715552, -0.00169294075,
                                 0.000214655294, 8.11142472e-06, -4.34506282e-06, 1.81289007e-07);
     const V ends = polynomial(hn::Sub(hn::Sqrt(w), k(3)), 2.83297678, 1.00167497, 0.00944683588,

@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 //
 #include "cpu/machine/math-inl.h"
+#include "cpu/machine/power-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace wootz::cpu::HWY_NAMESPACE {
@@ -57,7 +58,7 @@ StepCode steps_for(Op op) {
     case Op::Arccosh: return rare<T, M::arccosh>();
     case Op::Arctanh: return rare<T, M::arctanh>();
     case Op::Erfinv: return rare<T, M::erfinv>();
-    case Op::Power: return step_of<looped<T, M::power, true>>();
+    case Op::Power: return step_of<looped<T, Power<T>::power, true>>();
     case Op::LogAddExp: return step_of<looped<T, M::logaddexp, true>>();
     case Op::Arctan2: return step_of<looped<T, M::arctan2, true>>();
     default: return nullptr;

@@ -35,30 +35,44 @@ HWY_INLINE void load(State& s) {
   if (kCount == kHalf) s.fill_upper_half();
 }
 
-template <class T, int kCount, bool kPastCache>
+HWY_INLINE void load_as_float64(State& s) {
+  const float* from = s.operand<float>();
+  const hn::Rebind<float, Tag<double>> half;
+  WOOTZ_IN_ORDER(i, kRegisters)
+    s.set(i, hn::PromoteTo(Tag<double>(), hn::LoadU(half, from + i * kLanes<double>)));
+}
+
+/// From lanes of type `Lane`.
+template <class T, int kCount, bool kPastCache, class Lane = LaneOf<T>>
 HWY_INLINE void store(State& s) {
-  const BitsTag<T> d;
+  const hn::Rebind<BitsOf<T>, Tag<Lane>> d;
   constexpr int64_t kStep = hn::MaxLanes(d);
   auto* to = s.operand<BitsOf<T>>();
   const bool streams = kPastCache && kStep * sizeof(T) >= 16 && hn::IsAligned(d, to);
+  const auto stored = [](Vec<Lane> lanes) HWY_ATTR {
+    if constexpr (std::same_as<T, Lane>)
+      return lanes;
+    else
+      return shorten<T>(lanes);
+  };
   const auto put = [&](int i) HWY_ATTR {
     if constexpr (kPastCache && kStep * sizeof(T) >= 16) {
-      if (streams) return hn::Stream(shorten<T>(s.get<LaneOf<T>>(i)), d, to + i * kStep);
+      if (streams) return hn::Stream(stored(s.get<Lane>(i)), d, to + i * kStep);
     }
-    hn::StoreU(shorten<T>(s.get<LaneOf<T>>(i)), d, to + i * kStep);
+    hn::StoreU(stored(s.get<Lane>(i)), d, to + i * kStep);
   };
   if (HWY_LIKELY(s.valid == kCount * kStep)) {
     WOOTZ_EACH(i, kCount) put(i);
     return;
   }
   const int64_t whole = s.valid / kStep;
-  auto last = s.get<LaneOf<T>>(0);
+  auto last = s.get<Lane>(0);
   WOOTZ_EACH(i, kCount - 1) {
     if (i >= whole) break;
     put(i);
-    last = s.get<LaneOf<T>>(i + 1);
+    last = s.get<Lane>(i + 1);
   }
-  if (s.valid % kStep != 0) hn::StoreN(shorten<T>(last), d, to + whole * kStep, s.valid % kStep);
+  if (s.valid % kStep != 0) hn::StoreN(stored(last), d, to + whole * kStep, s.valid % kStep);
 }
 
 template <class T, int kCount>
@@ -76,6 +90,11 @@ HWY_INLINE void save(State& s) {
 template <class T>
 HWY_INLINE void broadcast(State& s) {
   const auto value = widen<T>(hn::Set(BitsTag<T>(), *s.operand<BitsOf<T>>()));
+  WOOTZ_EACH(i, kRegisters) s.set(i, value);
+}
+
+HWY_INLINE void broadcast_byte(State& s) {
+  const auto value = hn::Set(Tag<uint8_t>(), *s.operand<uint8_t>());
   WOOTZ_EACH(i, kRegisters) s.set(i, value);
 }
 
@@ -97,32 +116,37 @@ StepCode with_stored_type(Dtype dtype, F f) {
 template <class T>
 constexpr int kWideCount = sizeof(T) == 8 ? kRegisters : kHalf;
 
-StepCode load_step(Dtype dtype, bool wide) {
-  return with_stored_type(dtype, [&]<class T>(T) {
-    return wide ? step_of<load<T, kWideCount<T>>>() : step_of<load<T, kRegisters>>();
+StepCode load_step(Dtype dtype, Lanes lanes) {
+  return with_stored_type(lanes == Lanes::Bytes ? uint32 : dtype, [&]<class T>(T) {
+    return lanes == Lanes::Wide ? step_of<load<T, kWideCount<T>>>() : step_of<load<T, kRegisters>>();
   });
 }
 
-StepCode prefetch_step(Dtype dtype, bool wide) {
-  return with_stored_type(dtype, [&]<class T>(T) {
-    return wide ? step_of<prefetch<T, kWideCount<T>>>() : step_of<prefetch<T, kRegisters>>();
+StepCode prefetch_step(Dtype dtype, Lanes lanes) {
+  return with_stored_type(lanes == Lanes::Bytes ? uint32 : dtype, [&]<class T>(T) {
+    return lanes == Lanes::Wide ? step_of<prefetch<T, kWideCount<T>>>() : step_of<prefetch<T, kRegisters>>();
   });
 }
 
-StepCode store_step(Dtype dtype, bool wide, bool past_cache) {
+StepCode store_step(Dtype dtype, Lanes lanes, bool past_cache) {
+  if (lanes == Lanes::Bytes) {
+    return past_cache ? step_of<store<uint8_t, kRegisters, true, uint8_t>>()
+                      : step_of<store<uint8_t, kRegisters, false, uint8_t>>();
+  }
   return with_stored_type(dtype, [&]<class T>(T) {
-    if (wide)
+    if (lanes == Lanes::Wide)
       return past_cache ? step_of<store<T, kWideCount<T>, true>>()
                         : step_of<store<T, kWideCount<T>, false>>();
     return past_cache ? step_of<store<T, kRegisters, true>>() : step_of<store<T, kRegisters, false>>();
   });
 }
 
-StepCode broadcast_step(Dtype dtype) {
+StepCode broadcast_step(Dtype dtype, Lanes lanes) {
+  if (lanes == Lanes::Bytes) return step_of<broadcast_byte>();
   return with_stored_type(dtype, []<class T>(T) { return step_of<broadcast<T>>(); });
 }
 
-/// Converts as many lanes as `v` has. Integers wrap; floats saturate, and NaN becomes 0.
+/// Converts as many lanes as `v` has, but does not narrow integers. Floats saturate, and NaN becomes 0.
 template <class To, class V>
 HWY_INLINE auto convert_lanes(V v) {
   using From = hn::TFromV<V>;
@@ -130,12 +154,7 @@ HWY_INLINE auto convert_lanes(V v) {
   const hn::Rebind<To, decltype(from)> to;
   if constexpr (hwy::IsFloat<From>() && !hwy::IsFloat<To>()) v = hn::IfThenZeroElse(hn::IsNaN(v), v);
   if constexpr (!hwy::IsFloat<From>() && !hwy::IsFloat<To>()) {
-    if constexpr (sizeof(To) > sizeof(From)) {
-      return hn::BitCast(to, hn::PromoteTo(hn::RepartitionToWide<hn::Twice<decltype(from)>>(), v));
-    } else {
-      return hn::BitCast(to, hn::TruncateTo(hn::RebindToUnsigned<decltype(to)>(),
-                                            hn::BitCast(hn::RebindToUnsigned<decltype(from)>(), v)));
-    }
+    return hn::BitCast(to, hn::PromoteTo(hn::RepartitionToWide<hn::Twice<decltype(from)>>(), v));
   } else if constexpr (sizeof(To) == sizeof(From)) {
     return hn::ConvertTo(to, v);
   } else if constexpr (sizeof(To) > sizeof(From)) {
@@ -159,17 +178,22 @@ HWY_INLINE void convert(State& s) {
     }
   } else {
     WOOTZ_EACH(i, kHalf) {
-      s.set(i, hn::Combine(Tag<To>(), convert_lanes<To>(s.get<From>(2 * i + 1)),
-                           convert_lanes<To>(s.get<From>(2 * i))));
+      if constexpr (hwy::IsFloat<From>() || hwy::IsFloat<To>()) {
+        s.set(i, hn::Combine(Tag<To>(), convert_lanes<To>(s.get<From>(2 * i + 1)),
+                             convert_lanes<To>(s.get<From>(2 * i))));
+      } else {
+        s.set(i, hn::ConcatEven(Tag<uint32_t>(), s.get<uint32_t>(2 * i + 1), s.get<uint32_t>(2 * i)));
+      }
     }
     s.fill_upper_half();
   }
 }
 
-/// Drops the bits that a float32 has no room for, and sets its last bit if any of them was set.
+/// Keeps two bits more than a float16 has, which even a subnormal float32 holds, and sets the last if any
+/// other was set.
 HWY_INLINE void convert_to_odd(State& s) {
   const Tag<uint64_t> d;
-  const auto dropped = hn::Set(d, (uint64_t{1} << 29) - 1);
+  const auto dropped = hn::Set(d, (uint64_t{1} << 40) - 1);
   WOOTZ_EACH(i, kRegisters) {
     const auto bits = s.get<uint64_t>(i);
     s.set(i, hn::AndNot(dropped, hn::Or(bits, hn::Add(hn::And(bits, dropped), dropped))));
@@ -221,36 +245,48 @@ HWY_INLINE void test(State& s) {
 }
 
 StepCode test_step(Dtype lane) {
+  if (size_of(lane) == 1) return step_of<test<uint8_t>>();
   return with_lane_type(lane, []<class T>(T) { return step_of<test<T>>(); });
 }
 
-template <class T>
+template <class T, bool kYesIsScalar, bool kNoIsScalar>
 HWY_INLINE void select(State& s) {
   const Tag<T> d;
   const T* yes = s.operand<T>(0);
   const T* no = s.operand<T>(1);
+  const Vec<T> all_yes = hn::Set(d, *yes), all_no = hn::Set(d, *no);
   WOOTZ_IN_ORDER(i, kRegisters) {
-    s.set(i, hn::IfThenElse(hn::Eq(s.get<T>(i), hn::Zero(d)), hn::LoadU(d, no + i * kLanes<T>),
-                            hn::LoadU(d, yes + i * kLanes<T>)));
+    s.set(i, hn::IfThenElse(hn::Eq(s.get<T>(i), hn::Zero(d)),
+                            kNoIsScalar ? all_no : hn::LoadU(d, no + i * kLanes<T>),
+                            kYesIsScalar ? all_yes : hn::LoadU(d, yes + i * kLanes<T>)));
   }
 }
 
-StepCode select_step(Dtype lane) {
-  return size_of(lane) == 8 ? step_of<select<uint64_t>, 2>() : step_of<select<uint32_t>, 2>();
+StepCode select_step(Dtype lane, bool yes_is_scalar, bool no_is_scalar) {
+  const auto with = [&]<class T>(T) {
+    if (yes_is_scalar)
+      return no_is_scalar ? step_of<select<T, true, true>, 2>() : step_of<select<T, true, false>, 2>();
+    return no_is_scalar ? step_of<select<T, false, true>, 2>() : step_of<select<T, false, false>, 2>();
+  };
+  return size_of(lane) == 8 ? with(uint64_t{}) : size_of(lane) == 4 ? with(uint32_t{}) : with(uint8_t{});
 }
 
 template <class T>
-void count_as(T* to, T start, T step, int64_t count) {
+void count_as(void* target, int64_t pitch, int64_t start, TileStrides steps, int64_t lines, int64_t lanes) {
   const Tag<T> d;
-  Vec<T> values = hn::Add(hn::Mul(hn::Iota(d, 0), hn::Set(d, step)), hn::Set(d, start));
-  const Vec<T> advance = hn::Set(d, static_cast<T>(step * kLanes<T>));
-  for (int64_t i = 0; i < count; i += kLanes<T>, values = hn::Add(values, advance))
-    hn::StoreU(values, d, to + i);
+  const auto all = [&](int64_t value) HWY_ATTR { return hn::Set(d, static_cast<T>(value)); };
+  const Vec<T> along = all(steps.lane * kLanes<T>), down = all(steps.line);
+  Vec<T> first = hn::MulAdd(hn::Iota(d, 0), all(steps.lane), all(start));
+  for (T* to = static_cast<T*>(target); lines > 0; --lines, to += pitch, first = hn::Add(first, down)) {
+    Vec<T> values = first;
+    for (int64_t i = 0; i < lanes; i += kLanes<T>, values = hn::Add(values, along))
+      hn::StoreU(values, d, to + i);
+  }
 }
 
-void count(void* to, Dtype dtype, int64_t start, int64_t step, int64_t count) {
-  if (dtype == int64) return count_as<uint64_t>(static_cast<uint64_t*>(to), start, step, count);
-  count_as<uint32_t>(static_cast<uint32_t*>(to), start, step, count);
+void count(void* to, int64_t pitch, Dtype dtype, int64_t start, TileStrides steps, int64_t lines,
+           int64_t lanes) {
+  (dtype == int64 ? count_as<uint64_t> : count_as<uint32_t>)(to, pitch, start, steps, lines, lanes);
 }
 
 }  // namespace
@@ -260,8 +296,9 @@ Machine choose_machine() {
           .run = run,
           .end = reinterpret_cast<StepCode>(&finish),
           .save = step_of<save>(),
-          .restore = load_step(uint32, false),
+          .restore = load_step(uint32, Lanes::Narrow),
           .load = load_step,
+          .load_as_float64 = step_of<load_as_float64>(),
           .store = store_step,
           .prefetch = prefetch_step,
           .broadcast = broadcast_step,

@@ -42,7 +42,6 @@ HWY_INLINE Vec<T> unary(Vec<T> a) {
   if constexpr (kOp == Op::Sqrt) return hn::Sqrt(a);
   if constexpr (kOp == Op::Rsqrt) return hn::Div(hn::Set(d, 1), hn::Sqrt(a));
   if constexpr (kOp == Op::BitwiseInvert) return hn::Not(a);
-  if constexpr (kOp == Op::Imag) return hn::ShiftRight<32>(a);
 }
 
 template <bool kLeft, class T>
@@ -117,9 +116,13 @@ HWY_INLINE Vec<T> floor_quotient(Vec<T> a, Vec<T> b) {
     const auto high = hn::Floor(hn::Div(hn::PromoteUpperTo(dd, a), hn::PromoteUpperTo(dd, divisor)));
     quotient = hn::Combine(d, hn::DemoteInRangeTo(half, high), hn::DemoteInRangeTo(half, low));
   } else {
-    quotient = by_lanes(a, divisor, [](T x, T y) -> T {
-      return x / y - (std::is_signed_v<T> && x % y != 0 && (x ^ y) >> 63 != 0);
-    });
+    // Nor does that of any integers that float64 holds with a digit to spare.
+    const Tag<double> dd;
+    const Vec<double> x = hn::ConvertTo(dd, a), y = hn::ConvertTo(dd, divisor);
+    const auto large = hn::RebindMask(d, hn::Ge(hn::Max(hn::Abs(x), hn::Abs(y)), hn::Set(dd, 0x1p52)));
+    quotient = redo_lanes(
+        large, hn::ConvertInRangeTo(d, hn::Floor(hn::Div(x, y))), a, divisor,
+        [](T p, T q) -> T { return p / q - (std::is_signed_v<T> && p % q != 0 && (p ^ q) >> 63 != 0); });
   }
   return hn::IfThenZeroElse(by_zero, hn::MaskedSubOr(quotient, negates, hn::Zero(d), a));
 }
@@ -169,6 +172,11 @@ HWY_INLINE void binary_step(State& s) {
                                                         : hn::LoadU(d, operand + i * kLanes<T>);
     s.set(i, kSwapped ? binary<kOp, T>(other, own) : binary<kOp, T>(own, other));
   }
+}
+
+HWY_INLINE void imaginary_parts(State& s) {
+  WOOTZ_EACH(i, kRegisters / 2) s.set(i, hn::ConcatOdd(Tag<float>(), s.x[2 * i + 1], s.x[2 * i]));
+  s.fill_upper_half();
 }
 
 /// The real parts are in the registers and the imaginary ones in memory.
@@ -247,8 +255,9 @@ StepCode slow_form(Form form) {
   return form == Form::RightInMemory ? step_of<looped<T, slow_binary<kOp, T>, true>>() : nullptr;
 }
 
+/// The ops that lanes of a byte have too.
 template <class T>
-StepCode steps_for(Op op, Form form) {
+StepCode cheap_steps_for(Op op, Form form) {
   // Ops that do not look at the sign share one step between signed and unsigned lanes.
   using Signless = std::conditional_t<kFloat<T>, T, hwy::MakeSigned<T>>;
   switch (op) {
@@ -264,10 +273,25 @@ StepCode steps_for(Op op, Form form) {
     case Op::Minimum: return binary_forms<Op::Minimum, T>(form);
     case Op::Less: return binary_forms<Op::Less, T>(form);
     case Op::LessEqual: return binary_forms<Op::LessEqual, T>(form);
-    case Op::FloorDivide: return slow_form<Op::FloorDivide, T>(form);
-    case Op::Remainder: return slow_form<Op::Remainder, T>(form);
     default: break;
   }
+  if constexpr (!kFloat<T>) {
+    switch (op) {
+      case Op::BitwiseInvert: return unary_form<Op::BitwiseInvert, uint32_t>();
+      case Op::BitwiseAnd: return binary_forms<Op::BitwiseAnd, Signless>(form);
+      case Op::BitwiseOr: return binary_forms<Op::BitwiseOr, Signless>(form);
+      case Op::BitwiseXor: return binary_forms<Op::BitwiseXor, Signless>(form);
+      default: break;
+    }
+  }
+  return nullptr;
+}
+
+template <class T>
+StepCode steps_for(Op op, Form form) {
+  if (const StepCode cheap = cheap_steps_for<T>(op, form)) return cheap;
+  if (op == Op::FloorDivide) return slow_form<Op::FloorDivide, T>(form);
+  if (op == Op::Remainder) return slow_form<Op::Remainder, T>(form);
   if constexpr (kFloat<T>) {
     switch (op) {
       case Op::Ceil: return unary_form<Op::Ceil, T>();
@@ -282,18 +306,15 @@ StepCode steps_for(Op op, Form form) {
     }
   } else {
     switch (op) {
-      case Op::BitwiseInvert: return unary_form<Op::BitwiseInvert, uint32_t>();
-      case Op::Imag: return unary_form<Op::Imag, uint64_t>();
-      case Op::BitwiseAnd: return binary_forms<Op::BitwiseAnd, Signless>(form);
-      case Op::BitwiseOr: return binary_forms<Op::BitwiseOr, Signless>(form);
-      case Op::BitwiseXor: return binary_forms<Op::BitwiseXor, Signless>(form);
-      case Op::LeftShift: return binary_forms<Op::LeftShift, Signless>(form);
+      case Op::Imag: return step_of<imaginary_parts>();
+      case Op::LeftShift: return binary_forms<Op::LeftShift, hwy::MakeSigned<T>>(form);
       case Op::RightShift: return binary_forms<Op::RightShift, T>(form);
       case Op::Threefry:
         return form == Form::LeftScalar     ? step_of<threefry_step<true>>()
                : form == Form::LeftInMemory ? step_of<threefry_step<false>>()
                                             : nullptr;
-      default: return slow_form<Op::Power, T>(form);
+      case Op::Power: return slow_form<Op::Power, T>(form);
+      default: return nullptr;
     }
   }
 }
@@ -301,6 +322,8 @@ StepCode steps_for(Op op, Form form) {
 }  // namespace
 
 StepCode choose_op_step(Op op, Dtype lane, Form form) {
+  if (size_of(lane) == 1)
+    return lane == int8 ? cheap_steps_for<int8_t>(op, form) : cheap_steps_for<uint8_t>(op, form);
   return with_lane_type(lane, [&]<class T>(T) { return steps_for<T>(op, form); });
 }
 

@@ -147,7 +147,7 @@ HWY_INLINE V redo_lanes(hn::Mask<hn::DFromV<V>> redo, V result, V a, V b, Scalar
 
 template <class V, class Scalar>
 HWY_INLINE V by_lanes(V a, V b, Scalar scalar) {
-  return redo_lanes(hn::SetMask(hn::DFromV<V>(), true), a, a, b, scalar);
+  return redo_lanes(hn::Not(hn::MaskFalse(hn::DFromV<V>())), a, a, b, scalar);
 }
 
 /// A step whose function is too long to unroll. A unary `kFunction` ignores its second argument.

@@ -6,10 +6,12 @@
 //
 // Values are held in lanes of `widened(dtype)`, with bool as 0 or 1. In a narrow program every lane
 // has 32 bits. In a wide one some have 64, and a 32-bit value fills only the first four registers.
+// A map that has only values of one byte, and steps for them, keeps them in lanes of one byte.
 
 #include <cstddef>
 #include <cstdint>
 
+#include "cpu/copy.h"
 #include "kernel/elementwise.h"
 #include "wootz/dtype.h"
 
@@ -27,6 +29,9 @@ struct Step {
   int32_t port = 0;
   int32_t stride = 0;
 };
+
+/// The widest lanes of a program.
+enum class Lanes : uint8_t { Bytes = 1, Narrow = 4, Wide = 8 };
 
 /// Where a binary step finds the operand that is not in the registers.
 enum class Form : uint8_t { RightInMemory, LeftInMemory, RightScalar, LeftScalar, BothInRegisters };
@@ -57,12 +62,14 @@ struct Machine {
   StepCode save, restore;
   /// Between the registers and adjacent elements of `dtype`. A load reads a whole round, and a
   /// store writes only the real elements.
-  StepCode (*load)(Dtype dtype, bool wide);
-  StepCode (*store)(Dtype dtype, bool wide, bool past_cache);
+  StepCode (*load)(Dtype dtype, Lanes lanes);
+  /// Loads float32 elements as float64.
+  StepCode load_as_float64;
+  StepCode (*store)(Dtype dtype, Lanes lanes, bool past_cache);
   /// Asks for the elements that a load would read.
-  StepCode (*prefetch)(Dtype dtype, bool wide);
+  StepCode (*prefetch)(Dtype dtype, Lanes lanes);
   /// Fills the registers with one element.
-  StepCode (*broadcast)(Dtype dtype);
+  StepCode (*broadcast)(Dtype dtype, Lanes lanes);
   /// Between lane types; null if the bits stay. With `to_odd`, float64 to float32 rounds so that a
   /// second rounding is still right.
   StepCode (*convert)(Dtype from, Dtype to, bool to_odd);
@@ -70,18 +77,21 @@ struct Machine {
   StepCode (*narrow)(Dtype dtype);
   /// Lanes of `lane` type become 1 where they are not zero, else 0, as integers of the same width.
   StepCode (*test)(Dtype lane);
-  /// Picks from this step's port where lanes are not zero, else from the next entry's.
-  StepCode (*select)(Dtype lane);
-  /// Writes start + i * step for each i below `count`, and maybe up to a vector more.
-  void (*count)(void* to, Dtype dtype, int64_t start, int64_t step, int64_t count);
+  /// Picks from this step's port where lanes are not zero, else from the next entry's. Either
+  /// may hold one element for all.
+  StepCode (*select)(Dtype lane, bool first_is_scalar, bool second_is_scalar);
+  /// Writes the element numbers of a tile, in lines `pitch` apart, and maybe up to a vector more.
+  void (*count)(void* to, int64_t pitch, Dtype dtype, int64_t start, TileStrides steps, int64_t lines,
+                int64_t lanes);
 };
 
 // Each of these is for the target that is chosen when it is called.
 Machine machine();
 /// Null if the op has no step in that form. Every binary op has one of the two InMemory forms, and
-/// a unary one has the right one. Comparisons give integers of their operands' width.
+/// a unary one has the right one. Lanes of a byte have
+/// only the cheap ops. Comparisons give integers of their operands' width.
 StepCode op_step(Op op, Dtype lane, Form form);
 StepCode math_step(Op op, Dtype lane);
-FoldCode fold_code(Reducer reducer, Dtype lane, bool wide);
+FoldCode fold_code(Reducer reducer, Dtype lane, Lanes lanes);
 
 }  // namespace wootz::cpu

@@ -33,10 +33,7 @@ char* Sweep::stage_in(const Port& port, const Tile& tile) const {
   const int64_t lines = pitch == 0 ? 1 : tile.lines;
   if (place.home == Home::Counter) {
     const int64_t first = place.access.offset + tile.offsets[place.access.strides];
-    for (int64_t line = 0; line < lines; ++line) {
-      machine_.count(elements + line * pitch * item, place.dtype, first + line * place.strides.line,
-                     place.strides.lane, tile.lanes);
-    }
+    machine_.count(elements, pitch, place.dtype, first, place.strides, lines, tile.lanes);
     return elements;
   }
   const char* source = address_of(place, tile);
@@ -49,6 +46,11 @@ char* Sweep::stage_in(const Port& port, const Tile& tile) const {
 }
 
 void Sweep::run(const Tile& tile) const {
+  if (move_ != nullptr) {
+    const Place &from = ports_[1].place, &to = ports_[2].place;
+    return move_(address_of(to, tile), to.strides, address_of(from, tile), from.strides, tile.lines,
+                 tile.lanes);
+  }
   if (steps_.empty()) return;
   Pointers ports{nullptr};
   for (size_t i = 1; i < ports_.size(); ++i) {

@@ -88,6 +88,8 @@ class Sweep {
   /// A tile's lines are run as one, end to end.
   bool packed_ = false;
   std::vector<Step> steps_;
+  /// If the sweep only moves port 1 to port 2, this does that with no steps and no stages.
+  TileCopy move_ = nullptr;
   /// Port 0 is the number of the line.
   std::vector<Port> ports_;
   SmallVector<int> moving_, bounded_, staged_;

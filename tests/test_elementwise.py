@@ -120,6 +120,48 @@ def test_operands_may_be_scalars_on_either_side(dtype):
         assert_equal(left, getattr(np, name)(three, a))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_uint64_compares_exactly_with_signed_integers(dtype):
+    a, b = np.append(edge_values("uint64"), np.uint64(2**31)), edge_values(dtype)[:, None]
+    x, y = put(a, "uint64"), put(b, dtype)
+    for name in COMPARISONS:
+        assert_equal(getattr(mx, name)(x, y), getattr(np, name)(a, b))
+        assert_equal(getattr(mx, name)(y, x), getattr(np, name)(b, a))
+
+
+@pytest.mark.each_target
+@pytest.mark.parametrize("dtype", ["bool_", "uint8", "int8"])
+def test_maps_of_bytes_alone(dtype):
+    def program(xp, x, y):
+        mixed = xp.maximum(x * y, y[:1]) + xp.minimum(~x, y[:, :1])
+        picked = xp.where((x < y) ^ (x[::-1, ::-1] >= y), mixed, x | y)
+        signed = abs(-picked.astype(xp.int8)) - 3
+        return xp.where(signed <= 5, xp.sign(signed), 9) & xp.where(xp.logical_not(y), 7, signed)
+
+    for shape in [(1, 1), (3, 511), (3, 513), (300, 5), (2, 70_001), (2049, 4099)]:
+        a, b = np.random.default_rng(0).integers(256, size=(2, *shape), dtype=np.uint8)
+        a, b = (each < 128 if dtype == "bool_" else each.astype(dtype) for each in (a, b))
+        assert_equal(program(mx, put(a, dtype), put(b, dtype)), program(np, a, b))
+
+
+@pytest.mark.each_target
+def test_quotients_where_float64_runs_out_of_digits():
+    a = np.add.outer([2**52, 2**53, -(2**52), -(2**53)], np.arange(-8, 8)).reshape(-1, 1)
+    b = np.array([1, 3, -3, 2**26 + 1, 2**52 - 1, 2**52 + 1, -(2**52) + 1])
+    assert_equal(put(a, "int64") // put(b, "int64"), a // b)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("exponent", [0.5, -0.5, -1])
+def test_known_exponents_agree_with_any_other(dtype, exponent):
+    x = put(edge_values(dtype), dtype)
+    expected = np.power(wide(get(x)), np.full(x.shape, exponent))
+    assert_close(
+        x**exponent, rounded(expected, dtype), 2, np.nan_to_num(np.abs(expected), posinf=0)
+    )
+    assert_equal(mx.signbit(x**exponent) & (x == 0), np.signbit(expected) & (get(x) == 0))
+
+
 @pytest.mark.each_target
 @pytest.mark.parametrize("dtype", INTEGERS + FLOATS)
 def test_exact_unary_ops(dtype):
@@ -262,3 +304,9 @@ def test_composites():
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_complex_abs_has_a_gradient_at_zero():
+    z = put([0, 3 + 4j], "complex64")
+    assert_close(mx.abs(mx.grad(lambda z: mx.abs(z).sum())(z)), [0, 1])
+    assert_equal(mx.abs(z), [0, 5])

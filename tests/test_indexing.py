@@ -68,7 +68,7 @@ def test_every_update(dtype):
     for rows, picks in [(5, rng.integers(-5, 5, 9)), (300, np.array([7, -1, 7, 299]))]:
         values, update = sample(rng, (rows, 37), dtype), sample(rng, (len(picks), 37), dtype)
         inexact = values.dtype.kind in "fc"
-        for name in UPDATES[: 3 if dtype == "complex64" else 5] + ["divide"] * inexact:
+        for name in UPDATES[:5] + ["divide"] * inexact:
             if (dtype, name) == ("bool_", "subtract"):
                 continue
             expected = wide(values) if inexact else values.copy()
@@ -85,6 +85,10 @@ def test_updates_of_special_values():
     for name in ["minimum", "maximum"]:
         got = getattr(put([np.nan, 1, 2]).at[[0, 1, 1]], name)(put([5, np.nan, 0]))
         assert_equal(got, [np.nan, np.nan, 2])
+        z = put([1 + 5j, 1 + 1j, 3], "complex64").at[[0, 0, 1, 2]]
+        got = get(getattr(z, name)(put([1 + 2j, 1 + 7j, 1, complex(4, np.nan)], "complex64")))
+        assert got[:2].tolist() == ([1 + 2j, 1] if name == "minimum" else [1 + 7j, 1 + 1j])
+        assert np.isnan(got[2])
     assert mx.array([12, 7]).at[[0, 0]].divide(2).tolist() == [3, 7]
 
 
@@ -248,6 +252,29 @@ def test_pad(mode, widths):
         mx.pad(put(values, "int16"), widths, mode, **options),
         np.pad(values, widths, mode, **options),
     )
+
+
+def test_pad_with_a_constant_for_each_place():
+    constants = np.arange(20).reshape(4, 5)
+    expected = constants.copy()
+    expected[1:3, 1:4] = 0
+    assert_equal(mx.pad(mx.zeros((2, 3)), 1, constant_values=put(constants)), expected)
+
+
+@pytest.mark.each_target
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
+def test_copies_of_short_lines(dtype):
+    for rows, length in [(31, 3), (32, 1), (33, 2), (701, 3), (70, 4), (70, 8), (70, 9)]:
+        a = sample(np.random.default_rng(0), (rows, length), dtype)
+        x = put(a, dtype)
+        for call in [
+            lambda xp, x: xp.stack([x, x[::-1], x[:, ::-1]], 2),
+            lambda xp, x: xp.concatenate([x[:, ::-1], x[:, :1], x[:, ::2]], 1),
+            lambda xp, x: xp.repeat(x, 2, 1),
+            lambda xp, x: xp.tile(x, (1, 2)),
+            lambda xp, x: xp.tril(xp.maximum(x, x[:, -1:]), -20),
+        ]:
+            assert_equal(call(mx, x), call(np, a))
 
 
 @pytest.mark.each_target

@@ -152,11 +152,23 @@ def test_derivatives(name, dtype):
         assert_close(got[1], get(each), 64)
 
 
+@pytest.mark.parametrize("dtype", ["int32", "float16", "bfloat16"])
+def test_other_dtypes_are_computed_in_float32(dtype):
+    x = put([[4, 1], [1, 3]], dtype)
+    names = "inv tri_inv pinv cholesky cholesky_inv det slogdet qr svd eigh eigvalsh lu lu_factor"
+    calls = [getattr(linalg, name) for name in names.split()] + [lambda a: linalg.solve(a, a[0])]
+    for call in calls:
+        results = [call(x), call(x.astype(mx.float32))]
+        for got, wanted in zip(*(r if isinstance(r, tuple) else [r] for r in results), strict=True):
+            rounds = dtype != "int32" and wanted.dtype == mx.float32
+            assert got.dtype == (x.dtype if rounds else wanted.dtype)
+            assert_equal(got, get(wanted.astype(got.dtype)))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda x: linalg.inv(x), r"expected square matrices, got shape \(2, 3\)"),
-        (lambda x: linalg.qr(x.astype(mx.float16)), "got float16"),
         (lambda x: linalg.svd(x[0]), "at least 2 axes"),
         (lambda x: linalg.solve(x[:, :2], x[0]), "take no right-hand side of shape"),
         (lambda x: linalg.eigh(x[:, :2], "X"), 'got "X"'),

@@ -2,6 +2,7 @@ import threading
 
 import numpy as np
 import pytest
+import scipy.stats
 import wootz.core as mx
 from support import FLOATS, assert_close, assert_equal, get, kinds, put, wide
 
@@ -177,3 +178,18 @@ def test_the_derivatives_of_a_draw_where_eigenvalues_repeat():
     np.testing.assert_allclose(get(tangent), standard @ (change + change.T) / 8, atol=1e-5)
     gradient = mx.grad(lambda cov: draw(cov).sum())(4 * mx.eye(3))
     np.testing.assert_allclose(get(gradient), np.add.outer(standard, standard) / 8, atol=1e-6)
+
+
+@pytest.mark.parametrize(("low", "high"), [(2.01, np.inf), (3, 5), (-7, -6), (40, 41)])
+def test_truncated_normal_in_the_tails(low, high):
+    shape, key = (10_000,), mx.random.key(0)
+    # The same key gives the same shares of the probability, counted from the nearer bound.
+    shares = get(mx.random.uniform(shape=shape, key=key)).astype(np.float64)
+    expected = np.sign(low) * scipy.stats.truncnorm.ppf(shares, *sorted([abs(low), abs(high)]))
+    for bounds in [(low, high), (put([low]), put([high]))]:
+        drawn = mx.random.truncated_normal(*bounds, shape, key=key)
+        np.testing.assert_allclose(get(drawn), expected, rtol=1e-4)
+    drawn = mx.random.truncated_normal(low, high, shape, mx.bfloat16, key)
+    np.testing.assert_allclose(get(drawn), expected, rtol=1e-2)
+    with pytest.raises(ValueError, match="lower must not be above upper"):
+        mx.random.truncated_normal(high, low)

@@ -1,3 +1,5 @@
+import bisect
+
 import numpy as np
 import pytest
 import wootz.core as mx
@@ -170,3 +172,12 @@ def test_descending(axis):
         np.argsort(-values, axis, kind="stable"),
     )
     assert_equal(mx.sort(x, axis, stable=False), np.sort(values, axis))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searching_between_uint64_and_signed_integers(side):
+    signed, unsigned = [-(2**63), -1, 0, 2**24, 2**63 - 1], [0, 2**24 + 1, 2**63, 2**64 - 1]
+    arrays = [(signed, mx.array(signed, mx.int64)), (unsigned, mx.array(unsigned, mx.uint64))]
+    for (sequence, x), (values, y) in [arrays, arrays[::-1]]:
+        expected = [getattr(bisect, f"bisect_{side}")(sequence, each) for each in values]
+        assert mx.searchsorted(x, y, side).tolist() == expected

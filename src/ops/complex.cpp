@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "ops/common.h"
-#include "transforms/holomorphic.h"
+#include "ops/holomorphic.h"
 
 namespace wootz {
 namespace {
@@ -36,10 +36,8 @@ class Pair {
   Pair over(const array& x) const { return {divide(re, x, s), divide(im, x, s), s}; }
   Pair constant(double x) const { return {number(x), number(0), s}; }
 
-  array magnitude() const {
-    const array infinite = logical_or(isinf(re, s), isinf(im, s), s);
-    return where(infinite, number(std::numeric_limits<double>::infinity()), wootz::sqrt(norm(), s), s);
-  }
+  array magnitude() const { return root(norm()); }
+  array raised_magnitude(double by) const { return root(add(norm(), number(by), s)); }
 
   Pair sign() const {
     const array size = magnitude();
@@ -115,6 +113,10 @@ class Pair {
   static array number(double x) { return {x, float64}; }
   array times(const array& x, const array& y) const { return multiply(x, y, s); }
   array norm() const { return add(times(re, re), times(im, im), s); }
+  array root(const array& squares) const {
+    const array infinite = logical_or(isinf(re, s), isinf(im, s), s);
+    return where(infinite, number(std::numeric_limits<double>::infinity()), wootz::sqrt(squares, s), s);
+  }
   /// Keeps a zero imaginary part zero, where `x` might be infinity times zero.
   array unless_real(const array& x) const { return where(im, x, im, s); }
   Pair choose(const array& condition, const Pair& yes, const Pair& no) const {
@@ -191,7 +193,8 @@ array ops::complex_op(Op op, const array& a, const array* b, Stream stream) {
   }
   if (std::optional<array> result = by_parts(op, a, b, stream)) return *std::move(result);
   const Pair z(a, stream);
-  if (op == Op::Abs) return astype(z.magnitude(), float32, stream);
+  // A root is infinitely steep at 0. This much under it gives a gradient there, and changes no float32.
+  if (op == Op::Abs) return astype(z.raised_magnitude(0x1p-1000), float32, stream);
   const array result = formula(op, z, b != nullptr ? Pair(*b, stream) : z).joined();
   return transforms::holomorphic(op, b != nullptr ? ArrayList{a, *b} : ArrayList{a}, result);
 }

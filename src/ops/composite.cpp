@@ -73,7 +73,10 @@ array isinf(const array& a, Where s) {
   return isposinf(abs(a, s), s);
 }
 
-array isfinite(const array& a, Where s) { return logical_not(isnan(subtract(a, a, s), s), s); }
+array isfinite(const array& a, Where s) {
+  if (a.dtype() == complex64) return logical_and(isfinite(real(a, s), s), isfinite(imag(a, s), s), s);
+  return is_floating(a.dtype()) ? less(abs(a, s), like(kInfinity, a), s) : full(a.shape(), true, bool_, s);
+}
 
 array nan_to_num(const array& a, double nan, std::optional<double> posinf, std::optional<double> neginf,
                  Where s) {

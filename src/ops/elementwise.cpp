@@ -1,5 +1,7 @@
 // The ops of the table: broadcasting, dtype rules, and the dtypes that no back end needs to see.
 
+#include <cmath>
+
 #include "ops/common.h"
 
 namespace wootz {
@@ -28,7 +30,7 @@ array unary(Op op, const array& a, Where s) {
   return apply(op, dtype, {astype(a, dtype, stream).node()}, stream);
 }
 
-/// Exponents that are known to be small whole numbers need no `pow`.
+/// The commonest exponents, if they are known, need no `pow`.
 std::optional<array> simple_power(const array& base, const array& exponent, Stream stream) {
   const auto* constant = exponent.node()->as<primitive::Constant>();
   if (constant == nullptr || exponent.ndim() > 0) return std::nullopt;
@@ -37,21 +39,44 @@ std::optional<array> simple_power(const array& base, const array& exponent, Stre
   const auto power = value.as<double>();
   if (power == 1) return base;
   if (power == 2) return multiply(base, base, stream);
+  if (power == -1 && is_floating(base.dtype())) return reciprocal(base, stream);
+  if (std::abs(power) == 0.5 && is_floating(base.dtype())) {
+    // Unlike a root, a power takes -0 for 0 and -inf for inf.
+    const array size = where(isneginf(base, stream), array(HUGE_VAL, base.dtype()),
+                             add(base, array(0, base.dtype()), stream), stream);
+    return power > 0 ? sqrt(size, stream) : rsqrt(size, stream);
+  }
   if (power != 3 || base.dtype() == bool_) return std::nullopt;
   const array wide = astype(base, widened(base.dtype()), stream);
   return astype(multiply(multiply(wide, wide, stream), wide, stream), base.dtype(), stream);
 }
 
+array binary(Op op, const array& a, const array& b, Stream stream);
+
+/// uint64 and a signed integer promote to float32, in which unequal ones could be equal.
+array compare_across_signs(Op op, const array& a, const array& b, Stream stream) {
+  const bool left_signed = is_signed(a.dtype());
+  const array& with_sign = left_signed ? a : b;
+  const array as_unsigned = binary(op, astype(a, uint64, stream), astype(b, uint64, stream), stream);
+  return where(less(with_sign, array(0, with_sign.dtype()), stream),
+               array(op == Op::NotEqual || (op != Op::Equal && left_signed)), as_unsigned, stream);
+}
+
 array binary(Op op, const array& a, const array& b, Stream stream) {
+  const bool compares = info(op).rule == DtypeRule::Compare;
   const Dtype dtype = operand_dtype(op, promote_types(a.dtype(), b.dtype()));
-  if (a.dtype() != dtype || b.dtype() != dtype)
+  if (a.dtype() != dtype || b.dtype() != dtype) {
+    if (compares && is_integer(a.dtype()) && is_integer(b.dtype()) && !is_integer(dtype))
+      return compare_across_signs(op, a, b, stream);
     return binary(op, astype(a, dtype, stream), astype(b, dtype, stream), stream);
+  }
   if (op == Op::Power) {
     if (std::optional<array> simple = simple_power(a, b, stream)) return *std::move(simple);
   }
   if (dtype == complex64) return ops::complex_op(op, a, &b, stream);
-  const bool compares = info(op).rule == DtypeRule::Compare;
   if (dtype == bool_ && !compares && op != Op::BitwiseAnd && op != Op::BitwiseOr && op != Op::BitwiseXor) {
+    if (op == Op::Add || op == Op::Maximum) return binary(Op::BitwiseOr, a, b, stream);
+    if (op == Op::Multiply || op == Op::Minimum) return binary(Op::BitwiseAnd, a, b, stream);
     return astype(binary(op, astype(a, int32, stream), astype(b, int32, stream), stream), bool_, stream);
   }
   return apply(op, compares ? bool_ : dtype, {a.node(), b.node()}, stream);

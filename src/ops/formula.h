@@ -23,6 +23,8 @@ struct Formula {
   // clang-format off
   WOOTZ_UNARY(operator-, negative)     WOOTZ_UNARY(abs, abs)                WOOTZ_UNARY(square, square)
   WOOTZ_UNARY(rint, rint)              WOOTZ_UNARY(floor, floor)            WOOTZ_UNARY(ceil, ceil)
+  WOOTZ_UNARY(log, log)                WOOTZ_UNARY(log1p, log1p)            WOOTZ_UNARY(expm1, expm1)
+  WOOTZ_UNARY(sqrt, sqrt)
   WOOTZ_UNARY(log2, log2)              WOOTZ_BINARY(minimum, minimum)       WOOTZ_BINARY(maximum, maximum)
   WOOTZ_BINARY(operator+, add)         WOOTZ_BINARY(operator-, subtract)    WOOTZ_BINARY(operator*, multiply)
   WOOTZ_BINARY(operator/, divide)      WOOTZ_BINARY(operator<, less)        WOOTZ_BINARY(operator>, greater)
@@ -32,7 +34,7 @@ struct Formula {
 #undef WOOTZ_UNARY
 #undef WOOTZ_BINARY
 
-                              friend Formula
+                                  friend Formula
       where(const Formula& condition, const Formula& a, const Formula& b) {
     return a.with(wootz::where(condition.values, a.values, b.values, a.stream));
   }

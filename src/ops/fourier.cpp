@@ -4,6 +4,8 @@
 
 #include "kernel/families.h"
 #include "ops/call.h"
+#include "ops/families.h"
+#include "wootz/algebra.h"
 #include "wootz/fft.h"
 
 namespace wootz {
@@ -25,15 +27,8 @@ struct Kind {
 constexpr Kind kComplex{false, false}, kComplexInverse{true, false}, kReal{false, true},
     kRealInverse{true, true};
 
-array part_of(const array& a, int axis, int64_t first, int64_t end, Where s) {
-  Shape start(a.ndim(), 0), stop = a.shape();
-  start[axis] = first;
-  stop[axis] = end;
-  return slice(a, start, stop, {}, s);
-}
-
 array with_length(const array& a, int axis, int64_t length, Where s) {
-  if (length <= a.shape(axis)) return part_of(a, axis, 0, length, s);
+  if (length <= a.shape(axis)) return ops::slice_axis(a, axis, 0, length, s);
   Shape missing = a.shape();
   missing[axis] = length - a.shape(axis);
   return concatenate({a, zeros(missing, a.dtype(), s)}, axis, s);
@@ -102,9 +97,7 @@ array frequencies(std::string_view op, int64_t n, double d, bool real, Where s) 
 array shifted(std::string_view op, array a, const std::optional<Axes>& axes, bool back, Where s) {
   const uint64_t chosen = ops::axis_bits(op, axes, a.ndim());
   for (int axis = 0; axis < a.ndim(); ++axis) {
-    const int64_t length = a.shape(axis), cut = back ? length / 2 : length - length / 2;
-    if (ops::has_axis(chosen, axis) && length > 1)
-      a = concatenate({part_of(a, axis, cut, length, s), part_of(a, axis, 0, cut, s)}, axis, s);
+    if (ops::has_axis(chosen, axis)) a = roll(a, {a.shape(axis) / (back ? -2 : 2)}, Axes{axis}, s);
   }
   return a;
 }

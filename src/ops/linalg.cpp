@@ -74,37 +74,43 @@ using ops::adjoint;
 using ops::factor;
 using ops::slice_axis;
 
-array matrices(std::string_view op, const array& a) {
-  if (a.dtype() != float32 && a.dtype() != float64 && a.dtype() != complex64)
-    fail("{}: expected float32, float64 or complex64, got {}", op, a.dtype());
+/// `a` in a dtype that LAPACK has.
+array matrices(std::string_view op, const array& a, Where s) {
   if (a.ndim() < 2) fail("{}: expected at least 2 axes, got shape {}", op, to_string(a.shape()));
-  return a;
+  return astype(a, is_inexact(a.dtype()) ? widened(a.dtype()) : float32, s);
 }
 
-array squares(std::string_view op, const array& a) {
-  if (matrices(op, a).shape(-1) != a.shape(-2))
+array squares(std::string_view op, const array& a, Where s) {
+  if (a.ndim() >= 2 && a.shape(-1) != a.shape(-2))
     fail("{}: expected square matrices, got shape {}", op, to_string(a.shape()));
-  return a;
+  return matrices(op, a, s);
+}
+
+/// Half types get their own dtype back.
+array rounded(const array& result, Dtype given, Where s) {
+  return is_half(given) ? astype(result, given, s) : result;
 }
 
 array identity_for(std::string_view op, const array& a, Where s) {
-  return eye(squares(op, a).shape(-1), a.shape(-1), 0, a.dtype(), s);
+  return eye(squares(op, a, s).shape(-1), a.shape(-1), 0, a.dtype(), s);
 }
 
 std::vector<array> hermitian(std::string_view op, const array& a, std::string_view triangle, bool vectors,
                              Where s) {
   if (triangle != "L" && triangle != "U")
     fail(R"({}: expected the triangle "L" or "U", got "{}")", op, triangle);
-  squares(op, a);
-  return factor({Kind::Eigh, vectors}, {triangle == "U" ? adjoint(a, s) : a}, s);
+  const array x = squares(op, a, s);
+  std::vector<array> made = factor({Kind::Eigh, vectors}, {triangle == "U" ? adjoint(x, s) : x}, s);
+  for (array& each : made) each = rounded(each, a.dtype(), s);
+  return made;
 }
 
 /// Checks a system, and has `solver` solve it for right-hand sides that are matrices with the whole batch.
 template <class Solver>
 array solve_with(std::string_view op, const array& a, const array& b, Where s, Solver solver) {
   const Dtype dtype = promote_types(a.dtype(), b.dtype());
-  const array lhs = squares(op, astype(a, dtype, s));
-  const array rhs = astype(b.ndim() == 1 ? expand_dims(b, {1}, s) : b, dtype, s);
+  const array lhs = squares(op, astype(a, dtype, s), s);
+  const array rhs = astype(b.ndim() == 1 ? expand_dims(b, {1}, s) : b, lhs.dtype(), s);
   std::optional<Shape> shape;
   if (rhs.ndim() >= 2 && rhs.shape(-2) == a.shape(-1)) {
     Shape columns = a.shape();
@@ -114,7 +120,7 @@ array solve_with(std::string_view op, const array& a, const array& b, Where s, S
   if (!shape)
     fail("{}: matrices of shape {} take no right-hand side of shape {}", op, to_string(a.shape()),
          to_string(b.shape()));
-  const array solution = solver(lhs, broadcast_to(rhs, *shape, s));
+  const array solution = rounded(solver(lhs, broadcast_to(rhs, *shape, s)), dtype, s);
   return b.ndim() == 1 ? squeeze(solution, Axes{-1}, s) : solution;
 }
 
@@ -131,8 +137,7 @@ array substitute(const array& triangle, const array& b, bool upper, bool unit, W
 
 /// The diagonal of U, and the sign of the row order.
 std::pair<array, array> pivots_of(std::string_view op, const array& a, Where s) {
-  const std::vector<array> lu =
-      factor({Kind::Lu}, {squares(op, is_inexact(a.dtype()) ? a : astype(a, float32, s))}, s);
+  const std::vector<array> lu = factor({Kind::Lu}, {squares(op, a, s)}, s);
   const array flips = where(equal(lu[1], ops::iota(a.shape(-1), s), s), array(1.0F), array(-1.0F), s);
   return {diagonal(lu[0], 0, -2, -1, s), prod(flips, Axes{-1}, false, s)};
 }
@@ -140,40 +145,44 @@ std::pair<array, array> pivots_of(std::string_view op, const array& a, Where s) 
 }  // namespace
 
 std::pair<array, array> lu_factor(const array& a, Where s) {
-  const std::vector<array> made = factor({Kind::Lu}, {matrices("lu_factor", a)}, s);
-  return {made[0], made[1]};
+  const std::vector<array> made = factor({Kind::Lu}, {matrices("lu_factor", a, s)}, s);
+  return {rounded(made[0], a.dtype(), s), made[1]};
 }
 
 std::tuple<array, array, array> lu(const array& a, Where s) {
-  const std::vector<array> made = factor({Kind::Lu}, {matrices("lu", a)}, s);
+  const std::vector<array> made = factor({Kind::Lu}, {matrices("lu", a, s)}, s);
+  const array both = rounded(made[0], a.dtype(), s);
   const int64_t k = made[1].shape(-1);
   const array lower =
-      add(tril(slice_axis(made[0], a.ndim() - 1, 0, k, s), -1, s), eye(a.shape(-2), k, 0, a.dtype(), s), s);
-  return {argsort(made[2], -1, s), lower, triu(slice_axis(made[0], a.ndim() - 2, 0, k, s), 0, s)};
+      add(tril(slice_axis(both, a.ndim() - 1, 0, k, s), -1, s), eye(a.shape(-2), k, 0, both.dtype(), s), s);
+  return {argsort(made[2], -1, s), lower, triu(slice_axis(both, a.ndim() - 2, 0, k, s), 0, s)};
 }
 
 array cholesky(const array& a, bool upper, Where s) {
-  squares("cholesky", a);
+  const array x = squares("cholesky", a, s);
   return upper ? adjoint(cholesky(adjoint(a, s), false, s), s)
-               : tril(factor({Kind::Cholesky}, {a}, s)[0], 0, s);
+               : rounded(tril(factor({Kind::Cholesky}, {x}, s)[0], 0, s), a.dtype(), s);
 }
 
 std::pair<array, array> qr(const array& a, Where s) {
-  const std::vector<array> made = factor({Kind::Qr}, {matrices("qr", a)}, s);
-  return {made[0], triu(made[1], 0, s)};
+  const std::vector<array> made = factor({Kind::Qr}, {matrices("qr", a, s)}, s);
+  return {rounded(made[0], a.dtype(), s), rounded(triu(made[1], 0, s), a.dtype(), s)};
 }
 
 std::tuple<array, array, array> svd(const array& a, Where s) {
-  if (matrices("svd", a).shape(-2) < a.shape(-1)) {
+  const array x = matrices("svd", a, s);
+  if (a.shape(-2) < a.shape(-1)) {
     const auto [u, values, v] = svd(adjoint(a, s), s);
     return {adjoint(v, s), values, adjoint(u, s)};
   }
-  const std::vector<array> made = factor({Kind::Svd, true}, {a}, s);
-  return {made[1], made[0], made[2]};
+  const std::vector<array> made = factor({Kind::Svd, true}, {x}, s);
+  return {rounded(made[1], a.dtype(), s), rounded(made[0], a.dtype(), s), rounded(made[2], a.dtype(), s)};
 }
 
 array svdvals(const array& a, Where s) {
-  return factor({Kind::Svd}, {matrices("svd", a).shape(-2) < a.shape(-1) ? matrix_transpose(a, s) : a}, s)[0];
+  const array x = matrices("svd", a, s);
+  return rounded(factor({Kind::Svd}, {a.shape(-2) < a.shape(-1) ? matrix_transpose(x, s) : x}, s)[0],
+                 a.dtype(), s);
 }
 
 std::pair<array, array> eigh(const array& a, std::string_view triangle, Where s) {
@@ -186,11 +195,11 @@ array eigvalsh(const array& a, std::string_view triangle, Where s) {
 }
 
 std::pair<array, array> eig(const array& a, Where s) {
-  const std::vector<array> made = factor({Kind::Eig, true}, {squares("eig", a)}, s);
+  const std::vector<array> made = factor({Kind::Eig, true}, {squares("eig", a, s)}, s);
   return {made[0], made[1]};
 }
 
-array eigvals(const array& a, Where s) { return factor({Kind::Eig}, {squares("eigvals", a)}, s)[0]; }
+array eigvals(const array& a, Where s) { return factor({Kind::Eig}, {squares("eigvals", a, s)}, s)[0]; }
 
 array solve(const array& a, const array& b, Where s) {
   return solve_with("solve", a, b, s, [&](const array& lhs, const array& rhs) {
@@ -212,20 +221,22 @@ array tri_inv(const array& a, bool upper, Where s) {
 }
 
 array cholesky_inv(const array& a, bool upper, Where s) {
-  const array root = tri_inv(squares("cholesky_inv", a), upper, s);
-  return upper ? matmul(root, adjoint(root, s), s) : matmul(adjoint(root, s), root, s);
+  const array root = tri_inv(squares("cholesky_inv", a, s), upper, s);
+  return rounded(upper ? matmul(root, adjoint(root, s), s) : matmul(adjoint(root, s), root, s), a.dtype(), s);
 }
 
 array pinv(const array& a, Where s) {
-  if (matrices("pinv", a).shape(-2) < a.shape(-1)) return adjoint(pinv(adjoint(a, s), s), s);
+  const array x = matrices("pinv", a, s);
+  if (a.shape(-2) < a.shape(-1)) return adjoint(pinv(adjoint(a, s), s), s);
   // R has the same singular values, and a U that is no larger than itself.
-  const auto [q, r] = qr(a, s);
+  const auto [q, r] = qr(x, s);
   const auto [u, values, v] = svd(r, s);
   const double rounding = static_cast<double>(a.shape(-2)) * (a.dtype() == float64 ? 0x1p-52 : 0x1p-23);
   const array lost = less_equal(
       values, multiply(slice_axis(values, a.ndim() - 2, 0, 1, s), array(rounding, values.dtype()), s), s);
   const array inverted = where(lost, array(0.0F), reciprocal(where(lost, array(1.0F), values, s), s), s);
-  return adjoint(matmul(q, matmul(u, multiply(expand_dims(inverted, {-1}, s), v, s), s), s), s);
+  const array product = matmul(q, matmul(u, multiply(expand_dims(inverted, {-1}, s), v, s), s), s);
+  return rounded(adjoint(product, s), a.dtype(), s);
 }
 
 array det(const array& a, Where s) {
@@ -233,13 +244,13 @@ array det(const array& a, Where s) {
   // In float32 a part of the product could overflow where the whole does not.
   return astype(
       multiply(prod(astype(pivots, promote_types(pivots.dtype(), float64), s), Axes{-1}, false, s), sign, s),
-      pivots.dtype(), s);
+      is_half(a.dtype()) ? a.dtype() : pivots.dtype(), s);
 }
 
 std::pair<array, array> slogdet(const array& a, Where s) {
   const auto [pivots, order] = pivots_of("slogdet", a, s);
-  return {multiply(prod(sign(pivots, s), Axes{-1}, false, s), order, s),
-          sum(log(abs(pivots, s), s), Axes{-1}, false, s)};
+  return {rounded(multiply(prod(sign(pivots, s), Axes{-1}, false, s), order, s), a.dtype(), s),
+          rounded(sum(log(abs(pivots, s), s), Axes{-1}, false, s), a.dtype(), s)};
 }
 
 }  // namespace linalg

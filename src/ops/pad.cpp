@@ -1,4 +1,4 @@
-#include "ops/common.h"
+#include "ops/families.h"
 #include "wootz/indexing.h"
 
 namespace wootz {
@@ -7,12 +7,21 @@ namespace {
 /// The elements at `count` positions from `first` on, which lie outside the axis.
 array beyond_edge(const array& a, int axis, int64_t first, int64_t count, std::string_view mode, Where s) {
   const int64_t length = a.shape(axis);
-  const array positions = arange(first, first + count, 1, int64, s);
-  if (mode == "edge" || length == 1) return take(a, clip(positions, array(0), array(length - 1), s), axis, s);
+  if (mode == "edge" || length == 1) {
+    Shape shape = a.shape();
+    shape[axis] = count;
+    return broadcast_to(ops::slice_axis(a, axis, first < 0 ? 0 : length - 1, first < 0 ? 1 : length, s),
+                        shape, s);
+  }
   // A symmetric copy repeats the edge, and a reflected one does not.
   const int64_t repeats = mode == "symmetric" ? 1 : 0;
-  const int64_t period = 2 * (length - 1 + repeats);
-  const array phase = remainder(positions, array(period), s);
+  const int64_t reach = length - 1 + repeats;
+  if (count <= reach) {
+    const int64_t start = first < 0 ? 1 - repeats : reach - count;
+    return flip(ops::slice_axis(a, axis, start, start + count, s), Axes{axis}, s);
+  }
+  const int64_t period = 2 * reach;
+  const array phase = remainder(arange(first, first + count, 1, int64, s), array(period), s);
   return take(a, minimum(phase, subtract(array(period - repeats), phase, s), s), axis, s);
 }
 
@@ -29,10 +38,11 @@ array pad(const array& a, const std::vector<std::pair<int64_t, int64_t>>& widths
   Axes padded;
   for (int axis = 0; axis < a.ndim(); ++axis) {
     const auto [before, after] = widths[widths.size() == 1 ? 0 : axis];
+    if (std::min(before, after) < 0)
+      fail("pad: widths must not be negative, got ({}, {}) on axis {}", before, after, axis);
     // Beyond this, their sum could overflow.
-    constexpr int64_t kWidest = INT64_MAX / 4;
-    if (std::min(before, after) < 0 || std::max(before, after) > kWidest)
-      fail("pad: expected widths from 0 to {}, got ({}, {}) on axis {}", kWidest, before, after, axis);
+    if (std::max(before, after) > INT64_MAX / 4)
+      fail("pad: the widths are too large, got ({}, {}) on axis {}", before, after, axis);
     start.push_back(before);
     stop.push_back(before + a.shape(axis));
     shape.push_back(stop.back() + after);
@@ -41,19 +51,20 @@ array pad(const array& a, const std::vector<std::pair<int64_t, int64_t>>& widths
   checked_element_count("pad", shape);
   if (padded.empty()) return a;
   const array filler = ops::broadcast_for("pad", "the constant", astype(constant, a.dtype(), s), shape, s);
-  if (mode == "constant" && padded.size() > 1) return slice_update(filler, a, start, stop, {}, s);
 
   array result = a;
   for (size_t i = padded.size(); i-- > 0;) {
     const int axis = padded[i];
     if (mode != "constant" && a.shape(axis) == 0)
       fail(R"(pad: mode "{}" cannot extend axis {}, which is empty)", mode, axis);
-    const std::vector<array> fills = split(filler, Shape{start[axis], stop[axis]}, axis, s);
-    const auto side = [&](int part, int64_t first) {
-      return mode == "constant" ? fills[part]
-                                : beyond_edge(result, axis, first, fills[part].shape(axis), mode, s);
+    const auto side = [&](int64_t first, int64_t last) {
+      if (mode != "constant") return beyond_edge(result, axis, first - start[axis], last - first, mode, s);
+      Shape from = start, to = stop;
+      from[axis] = first, to[axis] = last;
+      return slice(filler, from, to, {}, s);
     };
-    result = concatenate({side(0, -start[axis]), result, side(2, a.shape(axis))}, axis, s);
+    result = concatenate({side(0, start[axis]), result, side(stop[axis], shape[axis])}, axis, s);
+    start[axis] = 0, stop[axis] = shape[axis];
   }
   return result;
 }

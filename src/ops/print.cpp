@@ -17,6 +17,7 @@ constexpr std::string_view kPrefix = "array(";
 std::atomic<int> precision = -1;
 
 std::string spell_real(double x) {
+  if (std::isnan(x)) return "nan";
   const int digits = precision;
   return digits < 0 ? fmt::format("{:g}", x) : fmt::format("{:.{}f}", x, digits);
 }
@@ -25,7 +26,8 @@ std::string spell(const Scalar& value) {
   return std::visit(Overloaded{[](bool x) -> std::string { return x ? "True" : "False"; },
                                [](double x) { return spell_real(x); },
                                [](complex64_t z) {
-                                 return spell_real(z.real()) + (std::signbit(z.imag()) ? "" : "+") +
+                                 return spell_real(z.real()) +
+                                        (spell_real(z.imag()).starts_with('-') ? "" : "+") +
                                         spell_real(z.imag()) + "j";
                                },
                                [](auto n) { return fmt::to_string(n); }},

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/common.h"
+#include "ops/formula.h"
 #include "wootz/algebra.h"
 #include "wootz/linalg.h"
 #include "wootz/scan.h"
@@ -56,10 +56,41 @@ array high_product(const array& high, const array& low, const array& b, Where s)
 /// Beyond this, float32 does not have every integer.
 constexpr double kExactIntegers = 0x1p24;
 
-bool is_small_constant(const array& a) {
+std::optional<double> known_value(const array& a) {
   const auto* constant = a.node()->as<primitive::Constant>();
-  return constant != nullptr &&
-         std::abs(Scalar::read(&constant->bits, a.dtype()).as<double>()) <= kExactIntegers;
+  return constant != nullptr ? std::optional(Scalar::read(&constant->bits, a.dtype()).as<double>())
+                             : std::nullopt;
+}
+
+bool is_small_constant(const array& a) {
+  return std::abs(known_value(a).value_or(HUGE_VAL)) <= kExactIntegers;
+}
+
+/// Beyond this many deviations, erf is too near 1 to tell draws apart.
+constexpr double kTail = 2;
+
+/// The normal value between `near` and `far`, both in the upper tail, that has a `share` of that interval's
+/// probability below it.
+ops::Formula in_tail(const ops::Formula& near, const ops::Formula& far, const ops::Formula& share) {
+  using ops::Formula;
+  // The density over the probability beyond x, by Laplace's continued fraction. It is the slope of `decay`.
+  const auto hazard = [](const Formula& x) {
+    Formula value = x;
+    for (int term = 12; term > 0; --term) value = x + term / value;
+    return value;
+  };
+  const Formula first = hazard(near);
+  // Minus the logarithm of the probability beyond x, as a share of that beyond `near`.
+  const auto decay = [&](const Formula& x, const Formula& slope) {
+    return (x - near) * (x + near) * 0.5 + log(slope / first);
+  };
+  const Formula wanted = -log1p(share * expm1(-decay(far, hazard(far))));
+  Formula x = sqrt(square(near) + 2 * wanted);
+  for (int step = 0; step < 2; ++step) {
+    const Formula slope = hazard(x);
+    x = x - (decay(x, slope) - wanted) / slope;
+  }
+  return x;
 }
 
 /// The symmetric root of a symmetric matrix. Negative eigenvalues, as rounding leaves, count as zero.
@@ -153,12 +184,25 @@ array truncated_normal(const array& lower, const array& upper, const std::option
   const Shape shape = given.value_or(broadcast_shapes(lower.shape(), upper.shape()));
   require_fit("truncated_normal", "lower", lower, shape);
   require_fit("truncated_normal", "upper", upper, shape);
+  const double low = known_value(lower).value_or(NAN), high = known_value(upper).value_or(NAN);
+  if (low > high) fail("truncated_normal: lower must not be above upper, got {} and {}", low, high);
+  const array words = bits(shape, key, s);
   const array root_two(std::numbers::sqrt2, dtype);
   const array from = astype(lower, dtype, s);
   const array to = astype(upper, dtype, s);
-  const array drawn = between(erf(divide(from, root_two, s), s), erf(divide(to, root_two, s), s),
-                              bits(shape, key, s), dtype, s);
-  return clip(multiply(root_two, erfinv(drawn, s), s), from, to, s);
+  const array drawn =
+      between(erf(divide(from, root_two, s), s), erf(divide(to, root_two, s), s), words, dtype, s);
+  const array central = multiply(root_two, erfinv(drawn, s), s);
+  if (low <= kTail && high >= -kTail) return clip(central, from, to, s);
+
+  const ops::Formula a{astype(from, widened(dtype), s), to_stream(s)}, b = a.with(to).as(widened(dtype));
+  // Nothing lies further than this beyond the nearer bound, and these limits keep every step finite.
+  constexpr double kWidest = 20, kFurthest = 1e18;
+  const ops::Formula near = minimum(maximum(maximum(a, -b), kTail), kFurthest);
+  const ops::Formula far = minimum(maximum(maximum(b, -a), near), near + kWidest);
+  const ops::Formula size = in_tail(near, far, a.with(fraction(words, widened(dtype), s)));
+  return clip(where(a > kTail, size.as(dtype), where(b < -kTail, -size.as(dtype), a.with(central))).values,
+              from, to, s);
 }
 
 array multivariate_normal(const array& mean, const array& cov, const Shape& shape, Dtype dtype, Key key,

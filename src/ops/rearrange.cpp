@@ -1,4 +1,4 @@
-// Diagonals, grids and other rearrangements, all made of views.
+// Diagonals, grids, outer products and NumPy's other small conveniences, each a view and an op or two.
 
 #include "kernel/families.h"
 #include "ops/call.h"

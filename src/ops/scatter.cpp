@@ -1,5 +1,7 @@
 // Writing at positions that are in arrays.
 
+#include <cmath>
+
 #include "kernel/families.h"
 #include "ops/call.h"
 #include "ops/families.h"
@@ -49,6 +51,22 @@ array scatter_in_two_steps(const array& a, const Picks& picks, const array& valu
   const array before = astype(gather(a, picks.indices, picks.axes, picks.position, s), values.dtype(), s);
   return ops::scatter({Mode::Assign, picks.axes, picks.position}, a,
                       astype(updated(before, totals, update, s), a.dtype(), s), picks.indices, s);
+}
+
+/// Complex numbers are ordered by real part, then by imaginary part. A NaN in either spoils both.
+array scatter_complex_extremes(const array& a, const Picks& picks, const array& values, Mode mode, Where s) {
+  const auto extremes = [&](const array& base, const array& updates) {
+    return ops::scatter({mode, picks.axes, picks.position}, base, updates, picks.indices, s);
+  };
+  const array spoiled = where(isnan(values, s), array(complex64_t(NAN, NAN)), values, s);
+  const array re = extremes(real(a, s), real(spoiled, s));
+  const auto rivals = [&](const array& z, const array& best) {
+    const array beaten = mode == Mode::Min ? greater(real(z, s), best, s) : less(real(z, s), best, s);
+    return where(beaten, array(mode == Mode::Min ? INFINITY : -INFINITY), imag(z, s), s);
+  };
+  const array im =
+      extremes(rivals(a, re), rivals(spoiled, gather(re, picks.indices, picks.axes, picks.position, s)));
+  return where(isnan(a, s), a, ops::make_complex(re, im, s), s);
 }
 
 /// The indices that pick `indices` along `axis`, and every position along the other axes.
@@ -158,12 +176,11 @@ array scatter(const array& a, const std::vector<array>& indices, const array& va
   constexpr int64_t kLargeBase = 8;
   const Picks picks("scatter", a, indices, axes, position, s);
   const Mode mode = mode_of(update);
-  if (a.dtype() == complex64 && mode >= Mode::Min)
-    fail("scatter: complex64 has no minimum or maximum to update with");
   const Dtype dtype = mode == Mode::Assign ? a.dtype() : widened(a.dtype());
   const array fitted = ops::broadcast_for("scatter", "the values",
                                           astype(astype(values, a.dtype(), s), dtype, s), picks.shape, s);
   if (fitted.size() == 0) return a;
+  if (dtype == complex64 && mode >= Mode::Min) return scatter_complex_extremes(a, picks, fitted, mode, s);
   if (update == Update::Divide || (dtype != a.dtype() && a.size() / kLargeBase > fitted.size()))
     return scatter_in_two_steps(a, picks, fitted, update, s);
   const array result =

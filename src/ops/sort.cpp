@@ -63,6 +63,15 @@ array search_by_rank(const array& sequence, const array& values, std::string_vie
   return searchsorted(parts[side == "left" ? 1 : 0], parts[side == "left" ? 0 : 1], side, s);
 }
 
+/// uint64 and a signed integer promote to float32, so the values are searched for in the sequence's
+/// kind of integer, unless they are beyond it.
+array search_across_signs(const array& sequence, const array& values, std::string_view side, Where s) {
+  const bool of_signed = is_signed(sequence.dtype());
+  const array found = searchsorted(sequence, astype(values, of_signed ? int64 : uint64, s), side, s);
+  return where(less(astype(values, int64, s), array(0), s),
+               array(of_signed ? sequence.size() : 0, found.dtype()), found, s);
+}
+
 /// A matrix's rows in order, and whether each but the first repeats the one before.
 struct SortedRows {
   array order, sorted, repeats;
@@ -162,6 +171,8 @@ array searchsorted(const array& sequence, const array& values, std::string_view 
     fail(R"(searchsorted: expected side "left" or "right", got "{}")", side);
   if (sequence.size() == 0 || values.size() == 0) return zeros(values.shape(), uint32, s);
   const Dtype dtype = widened(promote_types(sequence.dtype(), values.dtype()));
+  if (is_integer(sequence.dtype()) && is_integer(values.dtype()) && !is_integer(dtype))
+    return search_across_signs(sequence, values, side, s);
   if (dtype == complex64)
     return reshape(search_by_rank(sequence, flatten(values, 0, -1, s), side, s), values.shape(), s);
   return ops::call("searchsorted", std::make_shared<Family>(Family{family::Search{side == "right"}}),

@@ -20,7 +20,11 @@ array vector_norm(const array& a, double order, const std::optional<Axes>& axes,
   if (order == 1) return sum(x, axes, true, s);
   if (std::isinf(order)) return order > 0 ? largest(x, axes, s) : min(x, axes, true, s);
   // Powers of float32 values overflow and underflow long before their norm does.
-  const array total = sum(power(astype(x, float64, s), array(order, float64), s), axes, true, s);
+  const auto raised = [&](const array& y) { return power(astype(y, float64, s), array(order, float64), s); };
+  const array powers = order != 2               ? raised(x)
+                       : a.dtype() == complex64 ? add(raised(real(a, s)), raised(imag(a, s)), s)
+                                                : raised(a);
+  const array total = sum(powers, axes, true, s);
   const auto root = [&](const array& y) {
     return order == 2 ? sqrt(y, s) : power(y, array(1 / order, float64), s);
   };

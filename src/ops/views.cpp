@@ -191,6 +191,8 @@ array contiguous(const array& a, Where s) {
 }
 
 array tile(const array& a, const Shape& repetitions, Where s) {
+  if (std::ranges::any_of(repetitions, [](int64_t count) { return count < 0; }))
+    fail("tile: repetitions must not be negative, got {}", to_string(repetitions));
   const size_t rank = std::max(a.shape().size(), repetitions.size());
   const auto padded = [&](const Shape& values, size_t axis) {
     return axis + values.size() < rank ? 1 : values[axis + values.size() - rank];
@@ -209,6 +211,7 @@ array tile(const array& a, const Shape& repetitions, Where s) {
 
 array repeat(const array& a, int64_t repeats, std::optional<int> axis, Where s) {
   if (!axis) return repeat(flatten(a, 0, -1, s), repeats, 0, s);
+  if (repeats < 0) fail("repeat: repeats must not be negative, got {}", repeats);
   const int along = normalize_axis("repeat", *axis, a.ndim());
   Shape repeated = a.shape();
   repeated.insert_at(along + 1, repeats);

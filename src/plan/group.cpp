@@ -44,6 +44,40 @@ bool Group::can_store(int term, int64_t node_size) const {
 
 bool Group::full() const { return oversized(terms.size(), space.size()); }
 
+int Group::original(int term) const {
+  while (terms[term].same_as >= 0) term = terms[term].same_as;
+  return term;
+}
+
+std::vector<int> Group::loads() const {
+  std::vector<int> found, waiting;
+  std::vector<bool> seen(terms.size(), false);
+  waiting.reserve(terms.size());
+  for (const Output each : outputs) waiting.push_back(each.value);
+  while (!waiting.empty()) {
+    const int term = original(waiting.back());
+    waiting.pop_back();
+    if (seen[term]) continue;
+    seen[term] = true;
+    if (terms[term].instruction.kind == Instruction::Kind::Load) found.push_back(term);
+    for (const int arg : terms[term].instruction.args) {
+      if (arg >= 0) waiting.push_back(arg);
+    }
+  }
+  return found;
+}
+
+Group Group::box(size_t axis, int64_t first, int64_t last) const {
+  Group part = *this;
+  part.space[axis] = last - first;
+  for (Term& term : part.terms) term.layout.offset += first * term.layout.strides[axis];
+  if (part.space[axis] > 1) return part;
+  part.space.erase_at(axis);
+  part.along_row.erase_at(axis);
+  for (Term& term : part.terms) term.layout.strides.erase_at(axis);
+  return part;
+}
+
 int Group::add_term(Dtype dtype, Layout layout) {
   terms.push_back(
       {.instruction = {.kind = Instruction::Kind::Load, .dtype = dtype}, .layout = std::move(layout)});
@@ -72,6 +106,12 @@ bool Group::refine(int term, const Mapping& mapping) {
     if (!needed) return false;
     split(needed->axis, needed->inner_length);
   }
+  return true;
+}
+
+bool Group::follow(int term, const Mapping& mapping) {
+  if (!refine(term, mapping)) return false;
+  terms[term].layout = *mapping.after(space, terms[term].layout);
   return true;
 }
 

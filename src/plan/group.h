@@ -43,11 +43,19 @@ class Group {
   /// Whether a term's node could be stored from it, each element once.
   bool can_store(int term, int64_t node_size) const;
   bool full() const;
+  /// The term that stands in for `term`, or else itself.
+  int original(int term) const;
+  /// The loads that its outputs need.
+  std::vector<int> loads() const;
+  /// The group that does its work for indices `first` to before `last` of `axis`.
+  Group box(size_t axis, int64_t first, int64_t last) const;
 
   int add_term(Dtype dtype, Layout layout);
   void add_output(int value, int slot, Layout destination);
   /// Splits axes until `mapping` composes with the term's layout. False if it never will.
   bool refine(int term, const Mapping& mapping);
+  /// Refines, and then puts the term's layout through `mapping`.
+  bool follow(int term, const Mapping& mapping);
   /// Splits axes until those for which `chosen` is true have every boundary that `lengths` has.
   bool refine(SmallVector<bool>& chosen, const Shape& lengths);
   /// Appends axes that run along a row.

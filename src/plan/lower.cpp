@@ -161,7 +161,7 @@ std::vector<Lowered> lower(const Snapshot& graph, const Partition& parts) {
     if (reader != nullptr) is_taken[candidate] = true;
   }
   for (size_t i = 0; i < parts.groups.size(); ++i) {
-    if (parts.groups[i].merged_into < 0 && !is_taken[i]) all.push_back(lower_group(parts.groups[i]));
+    if (!parts.groups[i].outputs.empty() && !is_taken[i]) all.push_back(lower_group(parts.groups[i]));
   }
   return all;
 }

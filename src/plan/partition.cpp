@@ -28,9 +28,7 @@ Request Partitioner::start_group(int owner, int level, Dtype dtype, const Shape&
   const int value = made.add_term(dtype, made.identity());
   made.add_output(value, slot, made.identity());
   for (const auto& [each, layout] : {std::pair{value, &from}, {made.outputs[0].destination, &to}}) {
-    const Mapping mapping(shape, *layout);
-    made.refine(each, mapping);
-    made.terms[each].layout = *mapping.after(made.space, made.terms[each].layout);
+    made.follow(each, Mapping(shape, *layout));
   }
   return {static_cast<int>(out_.groups.size()) - 1, value};
 }

@@ -28,7 +28,7 @@ struct Slot {
 
 /// Which kernels there are, and what each one stores.
 struct Partition {
-  /// Those that were merged into another are left empty.
+  /// Those whose work went to others are left without outputs.
   std::vector<Group> groups;
   std::vector<Call> calls;
   std::vector<Slot> slots;

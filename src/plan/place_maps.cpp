@@ -69,8 +69,7 @@ void Partitioner::place_leaf(int index, const Requests& requests) {
   out_.slots[slot_for(index)] = {node.bytes(), index, out_.slots[index].survives};
   const Mapping to_memory(node.shape, facts_[index].layout);
   const auto load_in_place = [&](Request each) {
-    if (!group(each).refine(each.term, to_memory)) return false;
-    term(each).layout = *to_memory.after(group(each).space, term(each).layout);
+    if (!group(each).follow(each.term, to_memory)) return false;
     load(each, index);
     return true;
   };

@@ -6,6 +6,7 @@
 #include <queue>
 
 #include "plan/chain.h"
+#include "plan/pieces.h"
 
 namespace wootz::plan {
 namespace {
@@ -133,6 +134,7 @@ int find_donor(const Launch& launch, int step, int slot, const Partition& parts,
 
 Plan make_plan(const Snapshot& graph, bool fusion) {
   Partition parts = partition(graph, fusion);
+  if (fusion) dissolve_concatenations(graph, parts);
   std::vector<Lowered> lowered = lower(graph, parts);
   if (fusion) chain_stencils(lowered, parts);
   Plan plan{.slot_count = static_cast<int>(parts.slots.size()),

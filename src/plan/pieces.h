@@ -1,0 +1,11 @@
+#pragma once
+
+#include "plan/partition.h"
+
+namespace wootz::plan {
+
+/// Where only fused kernels read a concatenation, cuts them into boxes that each read from one of its
+/// inputs, so that it is never stored. This is how a roll or a padding fuses with a stencil.
+void dissolve_concatenations(const Snapshot& graph, Partition& parts);
+
+}  // namespace wootz::plan

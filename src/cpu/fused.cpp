@@ -165,7 +165,7 @@ class Fused final : public CpuKernel {
     }
     std::vector<bool> crosses(size, false);
     const auto read_in = [&](int value, int reader) {
-      if (value >= 0 && code[value].kind == Kind::Apply && stage[value] != reader &&
+      if (value >= 0 && code[value].is_computed() && stage[value] != reader &&
           (keeps || passes_.per_row[value]))
         crosses[value] = true;
     };

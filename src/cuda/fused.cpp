@@ -29,8 +29,7 @@ class RowWriter {
         in_array_(values_in_arrays()) {}
 
   Launch write() && {
-    declare_operands(kernel_, out_.fields);
-    out_.line("void run() const {{");
+    open_run(kernel_, out_);
     if (geometry_.clustered) out_.line("enter_cluster();");
     find_row();
     for (size_t i = 0; i < kernel_.code.size(); ++i) declare(static_cast<int>(i));
@@ -86,7 +85,7 @@ class RowWriter {
     for (const Store& store : kernel_.stores) needed[store.value] = true;
     for (int pass = 0; pass < passes_.count; ++pass) {
       for (size_t i = 0; i < needed.size(); ++i) {
-        needed[i] = needed[i] || kernel_.code[i].kind != Kind::Apply;
+        needed[i] = needed[i] || !kernel_.code[i].is_computed();
         for (const int arg : kernel_.code[i].args) {
           if (arg >= 0 && (work_[pass][i] || reduces_in(i, pass)) && !work_[pass][arg]) needed[arg] = true;
         }
@@ -164,10 +163,12 @@ class RowWriter {
 
   /// The values of the whole row that become known before `pass`.
   void row_values(int pass) {
+    // The last totals of a row are whole only in its first lane.
+    const std::string_view real = pass == passes_.count ? "live && lane == 0" : "live";
     for (size_t i = 0; i < kernel_.code.size(); ++i) {
       const Instruction& each = kernel_.code[i];
       if (!passes_.per_row[i] || passes_.known[i] != pass || leader_[i] >= 0) continue;
-      const std::string value = each.kind == Kind::Apply    ? applied(kernel_, static_cast<int>(i), namer())
+      const std::string value = each.is_computed() ? applied(kernel_, static_cast<int>(i), namer(), real)
                                 : each.kind == Kind::Reduce ? fmt::format("total{}{}.result()", i, of_row())
                                 : each.kind == Kind::Scalar
                                     ? fmt::format("in{}", i)
@@ -224,7 +225,7 @@ class RowWriter {
     // All of a round's loads are in flight before the first is used, or anything is stored.
     each_run();
     for (int i = 0; i < size; ++i) {
-      if (work[i] && kernel_.code[i].kind != Kind::Apply && (leader_[i] < 0 || leader_[i] == i)) load(i);
+      if (work[i] && !kernel_.code[i].is_computed() && (leader_[i] < 0 || leader_[i] == i)) load(i);
     }
     // A cluster has the registers for that only while it keeps nothing.
     if (!geometry_.clustered || pass == 0) {
@@ -237,9 +238,9 @@ class RowWriter {
     out_.unrolled("j", geometry_.vector);
     for (int i = 0; i < size; ++i) {
       const Instruction& each = kernel_.code[i];
-      if (work[i] && each.kind == Kind::Apply) {
+      if (work[i] && each.is_computed()) {
         out_.line("{}{} = {};", in_array_[i] ? "" : fmt::format("const {} ", type_name(each.dtype)), name(i),
-                  applied(kernel_, i, namer()));
+                  applied(kernel_, i, namer(), runs_.ragged || masked ? "j < left" : "true"));
       }
     }
     for (int i = 0; i < size; ++i) {
@@ -322,8 +323,7 @@ Launch write_transpose(const FusedKernel& kernel) {
   for (const size_t axis : {down, along}) tiles[axis] = ceil_div(tiles[axis], side);
 
   Writer out(needs_wide_index(kernel.shape, kernel.strides));
-  declare_operands(kernel, out.fields);
-  out.line("void run() const {{");
+  open_run(kernel, out);
   out.unravel("blockIdx.x", tiles, 0, tiles.size());
   out.line("const Index top = i{} * {}, side = i{} * {};", down, side, along, side);
   out.line("const int x = threadIdx.x % {0}, y0 = threadIdx.x / {0};", side);
@@ -366,7 +366,7 @@ Launch write_transpose(const FusedKernel& kernel) {
   const ValueName name = [](int value) { return fmt::format("v{}", value); };
   for (int i = 0; i < size; ++i) {
     const Instruction& each = kernel.code[i];
-    const std::string value = each.kind == Kind::Apply    ? applied(kernel, i, name)
+    const std::string value = each.is_computed()          ? applied(kernel, i, name, "inside")
                               : each.kind == Kind::Scalar ? fmt::format("in{}", i)
                               : staged[i]                 ? fmt::format("turned{}[x][y]", i)
                                                           : fmt::format("loaded{}[k]", i);
@@ -390,7 +390,7 @@ Launch fused_launch(const FusedKernel& kernel, int64_t& workspace_bytes, bool cl
 }
 
 Recipe make_recipe(const FusedKernel& kernel, const Target& target) {
-  Recipe recipe;
+  Recipe recipe{.checks = kernel.checks_indices() ? "take" : ""};
   recipe.launches.push_back(fused_launch(kernel, recipe.workspace_bytes, target.is_hopper()));
   return recipe;
 }

@@ -48,9 +48,13 @@ std::string Writer::offset(std::string_view name, const Strides& strides, size_t
   return sum.empty() ? "0" : sum;
 }
 
-std::string applied(const FusedKernel& kernel, int value, const ValueName& name_of) {
+std::string applied(const FusedKernel& kernel, int value, const ValueName& name_of, std::string_view real) {
   const Instruction& instruction = kernel.code[value];
   const auto& [a, b, c] = instruction.args;
+  if (instruction.kind == Kind::Locate)
+    return fmt::format("{0} ? checked({1}, size{2}, &watch.seen) * pitch{2} : 0", real, name_of(a), value);
+  if (instruction.kind == Kind::Pick)
+    return fmt::format("{} ? in{}[{}] : {}{{}}", real, value, name_of(a), type_name(instruction.dtype));
   if (instruction.op == Op::Where) return fmt::format("{} ? {} : {}", name_of(a), name_of(b), name_of(c));
   // Conversions that change nothing are left out, since each costs time to compile.
   const Dtype from = kernel.code[a].dtype;
@@ -69,7 +73,11 @@ void declare_operands(const FusedKernel& kernel, Fields& fields) {
   for (size_t i = 0; i < kernel.code.size(); ++i) {
     const Instruction& each = kernel.code[i];
     const std::string name = fmt::format("in{}", i);
-    if (each.kind == Kind::Load) fields.buffer(name, each.dtype, each.access.buffer, each.access.offset);
+    if (each.access.buffer >= 0) fields.buffer(name, each.dtype, each.access.buffer, each.access.offset);
+    if (each.kind == Kind::Locate) {
+      fields.index(fmt::format("size{}", i), each.axis_size);
+      fields.index(fmt::format("pitch{}", i), each.axis_stride);
+    }
     if (each.kind == Kind::Scalar) fields.scalar(name, each.dtype, each.scalar);
     if (each.kind == Kind::Index) {
       const auto start = [offset = each.access.offset](char* to, const Arguments&) {
@@ -84,6 +92,13 @@ void declare_operands(const FusedKernel& kernel, Fields& fields) {
     fields.buffer(fmt::format("out{}", i), kernel.code[store.value].dtype, store.access.buffer,
                   store.access.offset);
   }
+}
+
+void open_run(const FusedKernel& kernel, Writer& out) {
+  declare_operands(kernel, out.fields);
+  out.line("void run() const {{");
+  if (kernel.checks_indices())
+    out.line("Watch watch{{{}}};", out.fields.pointer("fault", "Fault", Fields::Late::Fault));
 }
 
 void Runs::declare(int value, int packs) const {

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <functional>
-#include <span>
 #include <string>
 
 #include "cuda/recipe.h"
@@ -51,12 +50,16 @@ inline std::string launch_bounds(int threads, int blocks_at_once = 0) {
 /// Names a value of a fused kernel where it is used.
 using ValueName = std::function<std::string(int value)>;
 
-/// The expression of an instruction that applies an op.
-std::string applied(const FusedKernel& kernel, int value, const ValueName& name_of);
+/// The expression of a computed instruction. Where `real` is false its arguments may be garbage.
+std::string applied(const FusedKernel& kernel, int value, const ValueName& name_of,
+                    std::string_view real = "true");
 
 /// Adds the fields that a fused kernel's loads, counters, scalars and stores need. Instruction 3's
 /// is `in3`, and store 1's is `out1`.
 void declare_operands(const FusedKernel& kernel, Fields& fields);
+
+/// Declares the operands, and opens the kernel's `run`.
+void open_run(const FusedKernel& kernel, Writer& out);
 
 /// Writes what a thread does with runs of adjacent elements along a fused kernel's last axis.
 struct Runs {

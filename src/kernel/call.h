@@ -35,6 +35,7 @@ enum class Need : uint8_t {
   AdjacentLastAxis,
   RowMajor,
   Prologue,        // the first input is computed by the call's prologue
+  ByValue,         // as `AnyLayout`, but a constant of one element has no buffer: its offset numbers a scalar
   CopiedToOutput,  // the first input is in the output already, where the kernel changes it
 };
 

@@ -11,6 +11,10 @@ bool FusedKernel::varies_in_row(const Access& access) const {
   return std::any_of(steps.begin() + outer_rank, steps.end(), [](int64_t step) { return step != 0; });
 }
 
+bool FusedKernel::checks_indices() const {
+  return std::ranges::find(code, Kind::Locate, &Instruction::kind) != code.end();
+}
+
 const Instruction* FusedKernel::main_load() const {
   const Instruction* best = nullptr;
   int64_t best_bytes = 0;

@@ -26,7 +26,12 @@ struct Instruction {
     Apply,    // `op` on `args`, rounded to `dtype`
     Reduce,   // `reducer` over a row of `args[0]`
     Product,  // in an epilogue, the element of the matrix product
+    Locate,   // the index `args[0]`, checked against `axis_size`, times `axis_stride`; signed, of its width
+    Pick,     // reads `access`, which has no strides, at the further int32 offset `args[0]`
   };
+
+  /// Whether it is made from its arguments at the same index.
+  bool is_computed() const { return kind == Kind::Apply || kind == Kind::Locate || kind == Kind::Pick; }
 
   Kind kind;
   Dtype dtype;
@@ -35,6 +40,7 @@ struct Instruction {
   int scalar = -1;
   std::array<int, 3> args{-1, -1, -1};
   Access access{};
+  int32_t axis_size = 0, axis_stride = 0;
 };
 
 struct Store {
@@ -60,6 +66,8 @@ struct FusedKernel {
   Shape inner_shape() const { return {shape.begin() + outer_rank, shape.end()}; }
   /// Whether `access` moves along a row.
   bool varies_in_row(const Access& access) const;
+  /// Whether it picks by indices, and so may fail. No epilogue, prologue or stage of a chain does.
+  bool checks_indices() const;
   /// The load that reads the most memory, whose layout loops should follow; null if none loads.
   const Instruction* main_load() const;
   /// The elements of `buffer` that it loads for indices `first` to before `last` of its first axis.

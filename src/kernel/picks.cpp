@@ -8,14 +8,20 @@ Strides among_picks(Strides strides, int position, size_t rank) {
   return strides;
 }
 
+Strides beside_picks(const Strides& source, const Axes& axes, int position, size_t rank) {
+  Strides strides;
+  for (size_t axis = 0; axis < source.size(); ++axis) {
+    if (std::ranges::find(axes, axis) == axes.end()) strides.push_back(source[axis]);
+  }
+  while (strides.size() < rank) strides.insert_at(position, 0);
+  return strides;
+}
+
 GatherKernel describe_picks(const Shape& shape, const Tensor& source, std::span<const Tensor> indices,
                             const Axes& axes, int position, std::span<Strides* const> others) {
   GatherKernel kernel{.shape = shape, .source = {source.buffer, source.dtype, {{}, source.layout.offset}}};
   Strides& strides = kernel.source.layout.strides;
-  for (size_t axis = 0; axis < source.shape.size(); ++axis) {
-    if (std::ranges::find(axes, axis) == axes.end()) strides.push_back(source.layout.strides[axis]);
-  }
-  while (strides.size() < shape.size()) strides.insert_at(position, 0);
+  strides = beside_picks(source.layout.strides, axes, position, shape.size());
 
   for (size_t i = 0; i < axes.size(); ++i) {
     const Tensor& each = indices[i];

@@ -12,5 +12,7 @@ GatherKernel describe_picks(const Shape& shape, const Tensor& source, std::span<
 
 /// Strides over an index array's axes, as strides over all `rank` axes of what it picks.
 Strides among_picks(Strides strides, int position, size_t rank);
+/// The strides of the source's axes that are not picked from, over those same `rank` axes.
+Strides beside_picks(const Strides& source, const Axes& axes, int position, size_t rank);
 
 }  // namespace wootz

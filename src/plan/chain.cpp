@@ -17,7 +17,7 @@ constexpr size_t kMaxStages = 8;
 const FusedKernel* as_map(const Launch& launch) {
   const auto* kernel = std::get_if<FusedKernel>(&launch.kernel);
   return launch.device == DeviceType::cpu && kernel != nullptr && kernel->is_map() &&
-                 !kernel->shape.empty() && !launch.plain_copy
+                 !kernel->shape.empty() && !launch.plain_copy && !kernel->checks_indices()
              ? kernel
              : nullptr;
 }

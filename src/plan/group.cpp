@@ -37,7 +37,7 @@ int64_t Group::evaluations(int term) const {
 
 bool Group::can_store(int term, int64_t node_size) const {
   const Layout& layout = terms[term].layout;
-  if (plain_copy || evaluations(term) != node_size) return false;
+  if (plain_copy || checks || evaluations(term) != node_size) return false;
   // A map's stores all run in one order, which its loops then follow.
   return has_rows() ? covers_once(space, layout, node_size) : is_row_major(space, layout.strides);
 }
@@ -147,8 +147,8 @@ void Group::add_row_axes(const Shape& lengths) {
 }
 
 int Group::absorb(Group& other, int ours, int theirs) {
-  if (plain_copy || other.plain_copy || level != other.level || device != other.device ||
-      size() != other.size() ||
+  if (plain_copy || other.plain_copy || checks || other.checks || level != other.level ||
+      device != other.device || size() != other.size() ||
       oversized(terms.size() + other.terms.size(), std::max(space.size(), other.space.size()))) {
     return -1;
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "kernel/fused.h"
@@ -15,7 +14,7 @@ struct Term {
   Instruction instruction;
   /// Row-major positions in the node; for a load or a destination, elements of `slot`.
   Layout layout;
-  /// The slot of a load or a destination, or the node of a scalar.
+  /// The slot of a load, a pick or a destination, or the node of a scalar.
   int source = -1;
   /// An equal term that stands in for it.
   int same_as = -1;
@@ -74,6 +73,8 @@ class Group {
   uint64_t sequence;
   /// It fills a buffer with a copy of another, which may be skipped; nothing may join it.
   bool plain_copy = false;
+  /// It may find an index out of range. That spoils all its outputs, so it takes on no more of them.
+  bool checks = false;
   int merged_into = -1;
   int merged_at = 0;
 

@@ -56,6 +56,7 @@ class FusedBuilder {
     for (int& arg : made.args) arg = arg < 0 ? arg : emit(arg);
     if (made.kind == Kind::Product && term.source != product_slot_) made.kind = Kind::Load;
     if (made.kind == Kind::Load) made.access = access(index_in(launch_.slots, term.source), term.layout);
+    if (made.kind == Kind::Pick) made.access.buffer = index_in(launch_.slots, term.source);
     if (made.kind == Kind::Index) made.access = access(-1, term.layout);
     if (made.kind == Kind::Scalar) made.scalar = index_in(launch_.scalars, term.source);
     kernel_.code.push_back(made);
@@ -107,7 +108,7 @@ Lowered lower_group(const Group& group) {
 
 std::optional<FusedKernel> map_over(const Group& group, const Shape& shape, Launch& launch,
                                     int product_slot) {
-  if (group.has_rows() || group.plain_copy || group.device != launch.device ||
+  if (group.has_rows() || group.plain_copy || group.checks || group.device != launch.device ||
       group.size() != element_count(shape)) {
     return std::nullopt;
   }

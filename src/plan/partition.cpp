@@ -148,7 +148,7 @@ void Partitioner::place(int index) {
       slot_for(index);
     }
     place_map(index, requests);
-  } else {
+  } else if (node.as<Gather>() == nullptr || !fuse_gather(index, requests)) {
     place_own_kernels(index, requests);
   }
 

@@ -102,6 +102,15 @@ class Partitioner {
   /// A short reduction of a broadcast, inside another reduction, becomes a chain of binary ops.
   bool unroll(int index, Request at, const Rows& rows, const Layout& starts);
 
+  // In place_gathers.cpp.
+
+  /// Whether a fused kernel can pick the gather's elements about as fast as its own kernel would.
+  bool is_fusible_gather(int index) const;
+  /// Tries to have the gather computed by the kernel that reads it, or by the one that makes its indices.
+  bool fuse_gather(int index, const Requests& requests);
+  /// Makes the request's term the gather itself, unless the group's axes do not allow it.
+  bool pick_in(int index, Request at);
+
   // In place_calls.cpp.
 
   void place_own_kernels(int index, const Requests& requests);

@@ -44,7 +44,9 @@ class Patchwork {
     const bool moves = read_once && std::ranges::all_of(writer.outputs, is_ours);
     for (const Group::Output each : writer.outputs | std::views::filter(is_ours)) {
       const int value = writer.original(each.value);
-      if (writer.has_rows() || (!moves && writer.terms[value].instruction.kind == Kind::Apply)) return false;
+      if (writer.has_rows() || writer.checks ||
+          (!moves && writer.terms[value].instruction.kind == Kind::Apply))
+        return false;
       pieces_.push_back({index, value,
                          writer.terms[each.destination].layout.offset / row_major_strides(shape_)[axis_],
                          writer.size() / (element_count(shape_) / shape_[axis_])});
@@ -130,7 +132,7 @@ class Patchwork {
 /// Who touches a slot. A group that has since lost its outputs does not count.
 struct Users {
   std::vector<int> readers, writers;
-  /// A call reads it, and needs it whole.
+  /// A call or a pick reads it, and needs it whole.
   bool whole = false;
 };
 
@@ -194,6 +196,9 @@ class Dissolver {
       if (to.empty() || to.back() != index) to.push_back(index);
     };
     for (const int term : group.loads()) add(users_[group.terms[term].source].readers);
+    for (const Term& term : group.terms) {
+      if (term.instruction.kind == Kind::Pick) users_[term.source].whole = true;
+    }
     for (const Group::Output each : group.outputs) add(users_[group.terms[each.destination].source].writers);
   }
 

@@ -103,7 +103,7 @@ std::vector<Lifetime> lifetimes_of(const std::vector<Launch>& launches, const Pa
 /// Whether the kernel's last store may overwrite its buffer number `input`.
 bool can_overwrite(const FusedKernel& kernel, int input) {
   const Store& store = kernel.stores.back();
-  return (kernel.is_map() || kernel.varies_in_row(store.access)) &&
+  return !kernel.checks_indices() && (kernel.is_map() || kernel.varies_in_row(store.access)) &&
          std::ranges::all_of(kernel.code, [&](const Instruction& each) {
            return each.kind != Instruction::Kind::Load || each.access.buffer != input ||
                   (each.access.strides == store.access.strides && each.access.offset == store.access.offset &&

@@ -165,12 +165,13 @@ void SweepBuilder::count_uses(int value) {
     state.port = add_port(
         {.home = Home::Scalars, .dtype = setup_.lane_of(each.dtype), .offset = int64_t{8} * each.scalar},
         false);
-  } else if (each.kind != Kind::Apply) {
+  } else if (!each.is_computed()) {
     state.port = add_port(place_of(each.access, each.dtype), false);
   } else {
-    for (int i = 0; i < info(each.op).arity; ++i) {
-      values_[each.args[i]].stored_only = false;
-      count_uses(each.args[i]);
+    for (const int arg : each.args) {
+      if (arg < 0) break;
+      values_[arg].stored_only = false;
+      count_uses(arg);
     }
   }
 }
@@ -271,9 +272,24 @@ void SweepBuilder::compute_cast(Dtype from, Dtype to) {
        "convert");
 }
 
+void SweepBuilder::compute_indexing(const Instruction& instruction) {
+  const int index = instruction.args[0];
+  into_registers(index);
+  if (instruction.kind == Kind::Locate) {
+    emit(machine_.locate(kernel_.code[index].dtype), "locate");
+    sweep_.steps_.back().stride = instruction.axis_size;
+    sweep_.steps_.push_back({machine_.end, 0, instruction.axis_stride});
+  } else {
+    emit(machine_.pick(instruction.dtype, setup_.lanes), "take",
+         add_port({.home = Home::Buffer, .dtype = instruction.dtype, .access = instruction.access}, false));
+  }
+  consume(index);
+}
+
 // Recursion is bounded by the size of a kernel.
 void SweepBuilder::compute(int value) {
   const Instruction& each = kernel_.code[value];
+  if (each.kind != Kind::Apply) return compute_indexing(each);
   const OpInfo& op = info(each.op);
   const Dtype lane = setup_.lane_of(kernel_.code[each.args[0]].dtype);
   if (each.op == Op::Where) {

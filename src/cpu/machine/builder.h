@@ -89,6 +89,7 @@ class SweepBuilder {
   void consume(int value);
   void compute(int value);
   void compute_binary(const Instruction& instruction);
+  void compute_indexing(const Instruction& instruction);
   void compute_cast(Dtype from, Dtype to);
   void deliver(const Result& result);
   bool only_moves() const;

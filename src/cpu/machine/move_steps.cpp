@@ -1,6 +1,7 @@
 // The steps that move and convert values.
 
 #include "core/dtype.h"
+#include "cpu/indices.h"
 #include "cpu/machine/step.h"
 #include "cpu/pages.h"
 
@@ -272,6 +273,58 @@ StepCode select_step(Dtype lane, bool yes_is_scalar, bool no_is_scalar) {
 }
 
 template <class T>
+HWY_INLINE void locate(State& s) {
+  const Tag<T> d;
+  const Tag<hwy::MakeUnsigned<T>> bits;
+  const T size = s.step[0].stride;
+  auto highest = hn::Zero(bits);
+  HWY_ALIGN T given[kRegisters * kLanes<T>];
+  WOOTZ_EACH(i, kRegisters) {
+    Vec<T> index = s.get<T>(i);
+    hn::Store(index, d, given + i * kLanes<T>);
+    if constexpr (std::is_signed_v<T>)
+      index = hn::MaskedAddOr(index, hn::IsNegative(index), index, hn::Set(d, size));
+    highest = hn::Max(highest, hn::BitCast(bits, index));
+    s.set(i, hn::Mul(index, hn::Set(d, s.step[1].stride)));
+  }
+  if (HWY_LIKELY(hn::AllTrue(bits, hn::Lt(highest, hn::Set(bits, size))))) return;
+  // It may be only a lane that holds garbage.
+  HWY_UNROLL(1)
+  for (int64_t i = 0; i < s.valid; ++i)
+    checked_index("take", integer_at(reinterpret_cast<const char*>(given), dtype_of<T>(), i), size);
+}
+
+StepCode locate_step(Dtype lane) {
+  return with_lane_type(lane, []<class T>(T) -> StepCode {
+    if constexpr (hwy::IsFloat<T>())
+      return nullptr;
+    else
+      return step_of<locate<T>, 2>();
+  });
+}
+
+/// Scalar loads are as fast as the instruction that gathers, and serve elements of every width.
+template <class T, int kCount>
+HWY_INLINE void pick(State& s) {
+  constexpr int64_t kEach = kLanes<LaneOf<T>>;
+  HWY_ALIGN int32_t offsets[kRegisters * kLanes<int32_t>];
+  HWY_ALIGN T picked[kCount * kEach];
+  WOOTZ_EACH(i, kRegisters) hn::Store(s.get<int32_t>(i), Tag<int32_t>(), offsets + i * kLanes<int32_t>);
+  if (s.valid < kCount * kEach) hwy::ZeroBytes<sizeof picked>(picked);
+  const T* from = s.operand<T>();
+  HWY_UNROLL(8)
+  for (int64_t i = 0; i < s.valid; ++i) picked[i] = from[offsets[i]];
+  WOOTZ_EACH(i, kCount) s.set(i, load_lanes(picked + i * kEach));
+  if (kCount == kHalf) s.fill_upper_half();
+}
+
+StepCode pick_step(Dtype dtype, Lanes lanes) {
+  return with_stored_type(dtype, [&]<class T>(T) {
+    return lanes == Lanes::Wide ? step_of<pick<T, kWideCount<T>>>() : step_of<pick<T, kRegisters>>();
+  });
+}
+
+template <class T>
 void count_as(void* target, int64_t pitch, int64_t start, TileStrides steps, int64_t lines, int64_t lanes) {
   const Tag<T> d;
   const auto all = [&](int64_t value) HWY_ATTR { return hn::Set(d, static_cast<T>(value)); };
@@ -306,6 +359,8 @@ Machine choose_machine() {
           .narrow = narrow_step,
           .test = test_step,
           .select = select_step,
+          .locate = locate_step,
+          .pick = pick_step,
           .count = count};
 }
 

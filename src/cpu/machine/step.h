@@ -80,6 +80,11 @@ struct Machine {
   /// Picks from this step's port where lanes are not zero, else from the next entry's. Either
   /// may hold one element for all.
   StepCode (*select)(Dtype lane, bool first_is_scalar, bool second_is_scalar);
+  /// Checks indices of `lane` type against the axis size that is this entry's `stride`, and multiplies
+  /// them by the next entry's.
+  StepCode (*locate)(Dtype lane);
+  /// Replaces int32 offsets by the elements of `dtype` that lie that far from the port.
+  StepCode (*pick)(Dtype dtype, Lanes lanes);
   /// Writes the element numbers of a tile, in lines `pitch` apart, and maybe up to a vector more.
   void (*count)(void* to, int64_t pitch, Dtype dtype, int64_t start, TileStrides steps, int64_t lines,
                 int64_t lanes);

@@ -12,7 +12,7 @@ char* Sweep::address_of(const Place& place, const Tile& tile) {
   switch (place.home) {
     case Home::Buffer:
       return tile.buffers[place.access.buffer] + place.offset +
-             (place.access.offset + tile.offsets[place.access.strides]) *
+             (place.access.offset + (place.access.strides < 0 ? 0 : tile.offsets[place.access.strides])) *
                  static_cast<int64_t>(size_of(place.dtype));
     case Home::Scalars: return static_cast<char*>(const_cast<void*>(tile.scalars)) + place.offset;
     case Home::Given: return static_cast<char*>(const_cast<void*>(tile.given)) + place.offset;
@@ -31,16 +31,18 @@ char* Sweep::stage_in(const Port& port, const Tile& tile) const {
   const auto item = static_cast<int64_t>(size_of(place.dtype));
   const int64_t pitch = packed_ ? tile.lanes : port.line_bytes / item;
   const int64_t lines = pitch == 0 ? 1 : tile.lines;
-  if (place.home == Home::Counter) {
-    const int64_t first = place.access.offset + tile.offsets[place.access.strides];
-    machine_.count(elements, pitch, place.dtype, first, place.strides, lines, tile.lanes);
-    return elements;
-  }
-  const char* source = address_of(place, tile);
   auto& held = *reinterpret_cast<Staged*>(tile.scratch + port.stage);
-  if (place.home != Home::Buffer || held.source != source || held.lines < lines || held.lanes != tile.lanes) {
+  const char* source = place.home == Home::Counter ? nullptr : address_of(place, tile);
+  const int64_t first = source != nullptr ? 0 : place.access.offset + tile.offsets[place.access.strides];
+  const bool lasts = place.home == Home::Buffer || place.home == Home::Counter;
+  if (lasts && held.source == source && held.first == first && held.lines >= lines &&
+      held.lanes == tile.lanes)
+    return elements;
+  held = {source, first, lines, tile.lanes};
+  if (place.home == Home::Counter) {
+    machine_.count(elements, pitch, place.dtype, first, place.strides, lines, tile.lanes);
+  } else {
     port.copy(elements, {pitch, 1}, source, place.strides, lines, tile.lanes);
-    held = {source, lines, tile.lanes};
   }
   return elements;
 }

@@ -72,6 +72,8 @@ class Sweep {
   /// What a stage holds, so that a tile that needs the same again can skip the copy.
   struct Staged {
     const char* source;
+    /// Of a counter, which has no source.
+    int64_t first;
     int64_t lines;
     int64_t lanes;
   };

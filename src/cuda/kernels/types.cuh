@@ -158,6 +158,15 @@ struct alignas(16) Fault {
   i64 index, size_plus_one;
 };
 
+/// Reports a thread's fault only when the thread ends, so that no store keeps its loads from overlapping.
+struct Watch {
+  __forceinline__ ~Watch() {
+    if (seen.size_plus_one != 0) *fault = seen;
+  }
+  Fault* fault;
+  Fault seen{};
+};
+
 /// A uint64 that int64 cannot hold saturates.
 template <class T>
 __forceinline__ i64 as_signed(T index) {

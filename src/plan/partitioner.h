@@ -88,6 +88,8 @@ class Partitioner {
   bool can_compute(int index, Request request);
   /// Makes the request's term the node itself. `can_compute` must have said yes.
   void compute(int index, Request at);
+  /// Whether it is one light op on an array that is stored anyway and on much smaller ones, like `x - mean`.
+  bool is_as_cheap_as_a_load(int index) const;
   bool recomputing_pays(int index, const Requests& requests);
   void place_map(int index, const Requests& requests);
 

@@ -129,6 +129,18 @@ void Partitioner::compute(int index, Request at) {
   }
 }
 
+bool Partitioner::is_as_cheap_as_a_load(int index) const {
+  const Node& node = graph_.node(index);
+  int64_t bytes = 0;
+  for (const int input : graph_.inputs(index)) {
+    const int base = facts_[input].base;
+    if (graph_.node(input).size * 16 <= node.size) continue;
+    if (!graph_[base].leaf && graph_.node(base).as<primitive::Call>() == nullptr) return false;
+    bytes += graph_.node(input).bytes();
+  }
+  return bytes <= node.bytes() && info(node.as<Elementwise>()->op).cost <= kFreeWork;
+}
+
 bool Partitioner::recomputing_pays(int index, const Requests& requests) {
   const Node& node = graph_.node(index);
   const Facts& facts = facts_[index];
@@ -146,6 +158,7 @@ bool Partitioner::recomputing_pays(int index, const Requests& requests) {
   if (evaluations <= size) return true;
   // If anything is to be stored for several kernels, it is the value before it was widened.
   if (kernels > 1 && widens(index)) return true;
+  if (kernels > 1 && evaluations <= size * kernels && is_as_cheap_as_a_load(index)) return true;
   // Several kernels would each read its inputs, which beats reading it only if they are smaller.
   if (kernels > 1 && !expands(index)) return false;
   if (requests.size() == 1 && facts.work <= kFreeWork) return true;

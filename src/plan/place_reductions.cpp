@@ -16,14 +16,15 @@ constexpr int64_t kMaxUnrolledLength = 16;
 constexpr int64_t kMaxUnrolledWork = 160;
 
 /// Whether rows that are swept more than once, and so cannot be split, still make a good kernel.
-bool repeated_sweeps_pay(const Group& group, const SmallVector<bool>& along_row) {
+/// They are `adjacent` if they also run along the last axis of what is reduced.
+bool repeated_sweeps_pay(const Group& group, const SmallVector<bool>& along_row, bool adjacent = true) {
   constexpr int64_t kShort = 256;        // stays in cache whatever its stride
   constexpr int64_t kQuick = 1 << 15;    // one thread or block is done with it in microseconds
   constexpr int64_t kEnoughRows = 64;    // to occupy a device
   constexpr int64_t kLongest = 1 << 22;  // beyond this, an unsplit sum loses accuracy
   int64_t length = 1;
   for (size_t axis = 0; axis < along_row.size(); ++axis) length *= along_row[axis] ? group.space[axis] : 1;
-  const bool trailing = std::ranges::is_sorted(along_row);
+  const bool trailing = adjacent && std::ranges::is_sorted(along_row);
   return length <= kShort ||
          (trailing && (length <= kQuick || (group.size() / length >= kEnoughRows && length <= kLongest)));
 }
@@ -89,7 +90,9 @@ bool Partitioner::reduce_in(int index, Request at) {
   } else {
     SmallVector<bool> axes = broadcast_axes(term(at).layout);
     if (host.has_rows() && axes != host.along_row) return false;
-    if (!term(at).after_rows && !repeated_sweeps_pay(host, axes)) return false;
+    if (!term(at).after_rows &&
+        !repeated_sweeps_pay(host, axes, std::ranges::count(rows.along.strides, 1) > 0))
+      return false;
     if (!host.refine(axes, rows.shape)) return false;
     host.along_row = axes;
   }

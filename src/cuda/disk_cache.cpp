@@ -1,12 +1,13 @@
 #include "cuda/disk_cache.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
-#include <fstream>
-#include <sstream>
+#include <utility>
 #include <vector>
 
 namespace wootz::cuda {
@@ -29,13 +30,28 @@ std::string checksum(std::string_view key, std::string_view contents) {
   return digest(name_for(key).append(contents));
 }
 
+/// Nothing unless it is a plain file that only this user could have written: a checksum finds damage, but
+/// anyone can make one.
+std::string read_own_file(const fs::path& path, uintmax_t most_bytes) {
+  const int file = open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+  if (file < 0) return "";
+  std::string bytes;
+  struct stat facts{};
+  if (fstat(file, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_uid == geteuid() &&
+      (facts.st_mode & (S_IWGRP | S_IWOTH)) == 0 && std::cmp_less_equal(facts.st_size, most_bytes)) {
+    bytes.resize(facts.st_size);
+    bytes.resize(std::max<ssize_t>(::read(file, bytes.data(), bytes.size()), 0));
+  }
+  close(file);
+  return bytes;
+}
+
 }  // namespace
 
 std::optional<std::string> DiskCache::read(std::string_view key) const {
   const fs::path file = folder_ / name_for(key);
-  std::ostringstream whole;
-  whole << std::ifstream(file, std::ios::binary).rdbuf();
-  const std::string_view entry = whole.view();
+  const std::string whole = read_own_file(file, most_bytes_);
+  const std::string_view entry = whole;
   if (entry.size() <= kDigestLength || !entry.starts_with(checksum(key, entry.substr(kDigestLength))))
     return std::nullopt;
   std::error_code ignored;
@@ -47,7 +63,7 @@ void DiskCache::write(std::string_view key, std::string_view contents) const {
   std::error_code ignored;
   if (fs::create_directories(folder_, ignored)) fs::permissions(folder_, fs::perms::owner_all, ignored);
   std::string draft = folder_ / fmt::format("draft-XXXXXX{}", kExtension);
-  const int file = mkstemps(draft.data(), kExtension.size());
+  const int file = mkostemps(draft.data(), kExtension.size(), O_CLOEXEC);
   if (file < 0) return;
   const std::string entry = checksum(key, contents).append(contents);
   const bool whole = ::write(file, entry.data(), entry.size()) == static_cast<ssize_t>(entry.size());

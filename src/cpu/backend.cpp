@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 #include <hwy/targets.h>
 #include <sys/utsname.h>
-#include <unistd.h>
 
 #include <cstring>
 #include <fstream>
@@ -11,6 +10,7 @@
 #include "core/error.h"
 #include "cpu/kernels.h"
 #include "cpu/pages.h"
+#include "cpu/system_memory.h"
 #include "cpu/threads.h"
 
 namespace wootz::cpu {
@@ -45,9 +45,26 @@ class CpuBackend final : public Backend {
             {"total_memory", static_cast<int64_t>(total_memory())}};
   }
 
-  size_t total_memory() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
-  void* allocate(size_t bytes) override { return allocate_pages(bytes); }
-  void release(void* pointer, size_t bytes) override { release_pages(pointer, bytes); }
+  size_t total_memory() const override { return system_.total(); }
+
+  void* allocate(size_t bytes) override {
+    // Asking takes far less time than touching this much does.
+    constexpr size_t kAskEvery = size_t{32} << 20;
+    if (bytes >= kAskEvery - unasked_) {
+      if (bytes + kAskEvery > system_.spare(held_)) return nullptr;
+      unasked_ = 0;
+    } else {
+      unasked_ += bytes;
+    }
+    void* pointer = allocate_pages(bytes);
+    if (pointer != nullptr) held_ += bytes;
+    return pointer;
+  }
+
+  void release(void* pointer, size_t bytes) override {
+    release_pages(pointer, bytes);
+    held_ -= bytes;
+  }
 
   std::vector<std::unique_ptr<Executable>> prepare(std::span<const Kernel* const> kernels) override {
     std::vector<std::unique_ptr<Executable>> made;
@@ -59,6 +76,11 @@ class CpuBackend final : public Backend {
   std::string source(const Kernel& kernel) override { return prepare_one(kernel, true)->listing(); }
   void upload(void* device, const void* host, size_t bytes) override { std::memcpy(device, host, bytes); }
   void download(void* host, const void* device, size_t bytes) override { std::memcpy(host, device, bytes); }
+
+ private:
+  SystemMemory system_;
+  /// The bytes that are allocated, and those since the system was last asked.
+  size_t held_ = 0, unasked_ = 0;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cpu/threads.h"
 #include "kernel/backend.h"
 
 namespace wootz::cpu {

@@ -7,6 +7,7 @@
 #include <new>
 
 #include "core/util.h"
+#include "wootz/memory.h"
 
 namespace wootz::cpu {
 namespace {
@@ -50,6 +51,10 @@ char* scratch(size_t bytes) {
   thread_local ThreadScratch own;
   if (bytes > own.bytes) {
     void* larger = allocate_pages(std::bit_ceil(bytes));
+    if (larger == nullptr) {
+      clear_cache();
+      larger = allocate_pages(std::bit_ceil(bytes));
+    }
     if (larger == nullptr) throw std::bad_alloc();
     release_pages(own.block, own.bytes);
     own.block = larger;

@@ -12,10 +12,13 @@
 namespace wootz {
 namespace {
 
-/// Sizes are rounded up to one of 16 steps between powers of two, which wastes at most 6%.
+std::atomic<bool> caching = true;
+
+/// Sizes are rounded up to one of 16 steps between powers of two, which wastes at most 6%. With no cache
+/// there is no reason to, and a memory checker then sees where each array ends.
 size_t capacity_for(size_t bytes) {
   constexpr size_t kSmallest = 64;
-  const size_t step = std::max(std::bit_floor(bytes) / 16, kSmallest);
+  const size_t step = caching ? std::max(std::bit_floor(bytes) / 16, kSmallest) : kBufferAlignment;
   return std::max((bytes + step - 1) / step, size_t{1}) * step;
 }
 
@@ -85,8 +88,7 @@ class Pool {
   size_t active = 0;
   size_t peak = 0;
   size_t cached = 0;
-  // The host does not refuse memory, it kills the process later, so the cache leaves room.
-  size_t memory_limit = runtime::backend(Device::cpu).total_memory() / 10 * 9;
+  size_t memory_limit = most_of(Device::cpu);
   size_t cache_limit = runtime::backend(Device::cpu).total_memory() / 4;
 
  private:
@@ -96,12 +98,18 @@ class Pool {
   };
   using Bin = std::deque<Block>;
 
+  /// The cache leaves room for the rest of the program.
+  static size_t most_of(DeviceType device) { return runtime::backend(device).total_memory() / 10 * 9; }
+
   // Capacities are even, which leaves the lowest bit for the device.
   static size_t key(DeviceType device, size_t capacity) { return capacity | static_cast<size_t>(device); }
 
   void* take_new(DeviceType device, size_t capacity) {
     Backend& owner = runtime::backend(device);
-    owners_[static_cast<size_t>(device)] = &owner;
+    const bool is_first = std::exchange(owners_[static_cast<size_t>(device)], &owner) == nullptr;
+    // The first limit was the host's alone, whose memory may be the smaller.
+    if (is_first && device == Device::gpu && memory_limit == most_of(Device::cpu))
+      memory_limit += most_of(device);
     shrink_to(allowance(capacity));
     void* pointer = owner.allocate(capacity);
     if (pointer == nullptr) {
@@ -172,8 +180,12 @@ std::shared_ptr<Buffer> runtime::new_buffer(DeviceType device, size_t bytes, Mem
 size_t get_active_memory() { return read_counter(&Pool::active); }
 size_t get_peak_memory() { return read_counter(&Pool::peak); }
 size_t get_cache_memory() { return read_counter(&Pool::cached); }
-size_t set_cache_limit(size_t bytes) { return set_limit(&Pool::cache_limit, bytes); }
 size_t set_memory_limit(size_t bytes) { return set_limit(&Pool::memory_limit, bytes); }
+
+size_t set_cache_limit(size_t bytes) {
+  caching = bytes > 0;
+  return set_limit(&Pool::cache_limit, bytes);
+}
 
 void reset_peak_memory() {
   const std::scoped_lock guard(pool().lock);

@@ -23,6 +23,8 @@ macro(wootz_find_dependencies)
 
   find_path(WOOTZ_CUFFT_INCLUDE cufft.h HINTS "${WOOTZ_CUDA_INCLUDE}" "${WOOTZ_FETCHED}"
     PATH_SUFFIXES targets/x86_64-linux/include targets/sbsa-linux/include)
+  find_path(WOOTZ_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS "${WOOTZ_CUDA_INCLUDE}" "${WOOTZ_FETCHED}"
+    PATH_SUFFIXES targets/x86_64-linux/include targets/sbsa-linux/include)
   find_path(WOOTZ_CUDNN_INCLUDE cudnn_graph.h HINTS "${WOOTZ_CUDA_INCLUDE}")
 
   set(missing "")
@@ -35,7 +37,7 @@ macro(wootz_find_dependencies)
   foreach(found_and_name IN ITEMS hwy_FOUND:highway fmt_FOUND:fmt WOOTZ_XXHASH_INCLUDE:xxhash
       WOOTZ_DLPACK_INCLUDE:dlpack WOOTZ_CUDA_INCLUDE:cuda-headers WOOTZ_CUFFT_INCLUDE:cufft-headers
       WOOTZ_CUDNN_INCLUDE:cudnn-headers WOOTZ_JSON_INCLUDE:json WOOTZ_ZIP_INCLUDE:libzip
-      WOOTZ_OPENBLAS_LIBRARY:openblas)
+      WOOTZ_NVTX_INCLUDE:nvtx-headers WOOTZ_OPENBLAS_LIBRARY:openblas)
     string(REPLACE ":" ";" pair ${found_and_name})
     list(POP_FRONT pair found)
     if(NOT ${found})
@@ -78,6 +80,7 @@ if(missing)
 endif()
 find_package(Threads REQUIRED)
 
-# Only the two files that call cuFFT and cuDNN see their headers.
+# Only the files that call NVTX, cuFFT and cuDNN see their headers.
+set_property(SOURCE src/cuda/range.cpp PROPERTY COMPILE_OPTIONS -idirafter ${WOOTZ_NVTX_INCLUDE})
 set_property(SOURCE src/cuda/fft/cufft.cpp PROPERTY COMPILE_OPTIONS -idirafter ${WOOTZ_CUFFT_INCLUDE})
 set_property(SOURCE src/cuda/conv/cudnn.cpp PROPERTY COMPILE_OPTIONS -idirafter ${WOOTZ_CUDNN_INCLUDE})

@@ -32,6 +32,7 @@ PACKAGES = {
         "libcublas-dev": "13.1.0.3",
     },
     "cudnn-headers": {"libcudnn-dev": "9.12.0.46"},
+    "nvtx-headers": {"cuda-nvtx-dev": "13.0.85"},
     "cufft-headers": {"libcufft-dev": "12.0.0.61"},
 }
 

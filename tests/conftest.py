@@ -6,6 +6,8 @@ CPU_TARGETS = mx.cpu_targets()
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", "gpu"], default="cpu")
+    parser.addoption("--huge", action="store_true", help="run the `huge` tests on the CPU too")
+    parser.addoption("--no-memory-cache", action="store_true", help="for memory checkers")
 
 
 def pytest_configure(config):
@@ -13,12 +15,21 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "each_target: on the CPU, runs on each instruction set")
     config.addinivalue_line("markers", "cpu: tests the CPU back end alone")
     config.addinivalue_line("markers", "gpu: needs a GPU")
+    config.addinivalue_line("markers", "huge: takes tens of gigabytes, and minutes on a few cores")
+    if config.getoption("no_memory_cache"):
+        mx.set_cache_limit(0)
 
 
 def pytest_collection_modifyitems(config, items):
-    other = "gpu" if config.getoption("device") == "cpu" else "cpu"
-    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
-    items[:] = [item for item in items if not item.get_closest_marker(other)]
+    unwanted = {"gpu"} if config.getoption("device") == "cpu" else {"cpu"}
+    if "gpu" in unwanted and not config.getoption("huge"):
+        unwanted.add("huge")
+
+    def is_wanted(item):
+        return unwanted.isdisjoint(marker.name for marker in item.iter_markers())
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 def pytest_generate_tests(metafunc):

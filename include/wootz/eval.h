@@ -26,7 +26,7 @@ void async_eval(const Arrays&... arrays) {
 
 /// One kernel that an evaluation would run.
 struct KernelSummary {
-  /// "map", "reduce", "row", "chain", "matmul" or "gather".
+  /// "map", "reduce", "row", "chain", "matmul", "gather", or the name of a family, such as "sort".
   std::string kind;
   DeviceType device;
   /// The index space that it sweeps.

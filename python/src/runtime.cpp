@@ -23,20 +23,20 @@ struct PythonStreamContext {
 };
 
 void bind_devices(nb::module_& module) {
-  nb::enum_<DeviceType>(module, "DeviceType")
+  nb::enum_<DeviceType>(module, "DeviceType", "A kind of processor.")
       .value("cpu", Device::cpu)
       .value("gpu", Device::gpu)
       .export_values();
   nb::class_<Device>(module, "Device", "A processor. It compares equal to its `DeviceType`.")
       .def(nb::init<DeviceType, int>(), "type"_a, "index"_a = 0)
-      .def_ro("type", &Device::type)
+      .def_ro("type", &Device::type, "`cpu` or `gpu`.")
       .def(
           "__eq__", [](Device a, Device b) { return a == b; }, nb::is_operator())
       .def("__hash__", [](Device device) { return nb::hash(nb::cast(device.type)) + device.index; })
       .def("__repr__", nb::overload_cast<Device>(&to_string));
   nb::implicitly_convertible<DeviceType, Device>();
   nb::class_<Stream>(module, "Stream", "Where an op runs. Any thread may use any stream.")
-      .def_ro("device", &Stream::device)
+      .def_ro("device", &Stream::device, "The device that it belongs to.")
       .def(
           "__eq__", [](Stream a, Stream b) { return a == b; }, nb::is_operator())
       .def("__hash__", [](Stream stream) { return stream.index; })
@@ -90,18 +90,22 @@ void bind_memory(nb::module_& module) {
 
 void bind_introspection(nb::module_& module) {
   nb::class_<KernelSummary>(module, "KernelSummary", "One kernel that an evaluation would run.")
-      .def_ro("kind", &KernelSummary::kind)
-      .def_ro("device", &KernelSummary::device)
-      .def_ro("extent", &KernelSummary::extent)
-      .def_ro("ops", &KernelSummary::ops)
-      .def_ro("bytes_read", &KernelSummary::bytes_read)
-      .def_ro("bytes_written", &KernelSummary::bytes_written)
-      .def_ro("source", &KernelSummary::source);
+      .def_ro("kind", &KernelSummary::kind,
+              "Map, reduce, row, chain, matmul, gather, or the name of a family, such as sort.")
+      .def_ro("device", &KernelSummary::device, "Where it runs.")
+      .def_ro("extent", &KernelSummary::extent, "The index space that it sweeps.")
+      .def_ro("ops", &KernelSummary::ops, "The ops that are fused in it.")
+      .def_ro("bytes_read", &KernelSummary::bytes_read, "The size of its inputs.")
+      .def_ro("bytes_written", &KernelSummary::bytes_written, "The size of its outputs.")
+      .def_ro("source", &KernelSummary::source,
+              "CUDA C++ on the GPU, the machine's steps on the CPU. Empty unless asked for.");
   nb::class_<Counters>(module, "Counters", "Totals since the process started.")
-      .def_ro("plans_made", &Counters::plans_made)
-      .def_ro("kernels_launched", &Counters::kernels_launched)
-      .def_ro("kernels_compiled", &Counters::kernels_compiled)
-      .def_ro("graphs_launched", &Counters::graphs_launched);
+      .def_ro("plans_made", &Counters::plans_made, "Evaluations that found no plan in the cache.")
+      .def_ro("kernels_launched", &Counters::kernels_launched, "Kernels that ran, on any device.")
+      .def_ro("kernels_compiled", &Counters::kernels_compiled,
+              "GPU kernels that NVRTC built because neither cache had them.")
+      .def_ro("graphs_launched", &Counters::graphs_launched,
+              "Calls of compiled functions that ran as one CUDA graph.");
 
   module.def(
       "planned_kernels",

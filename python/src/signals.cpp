@@ -7,8 +7,7 @@
 
 #include <atomic>
 #include <csignal>
-
-#include "wootz/interrupt.h"
+#include <exception>
 
 namespace wootz::python {
 namespace {
@@ -36,15 +35,45 @@ void stand_before_python() {
   sigaction(SIGINT, &action, nullptr);
 }
 
-bool pending() { return signalled && on_main_thread() && signalled.exchange(false); }
+/// Once the interpreter has ended, the thread that ended it.
+std::atomic<pid_t> last_thread = 0;
+std::terminate_handler earlier_terminate = nullptr;
+
+bool is_left_behind() { return last_thread != 0 && last_thread != gettid(); }
+
+[[noreturn]] void sleep_until_exit() {
+  while (true) pause();
+}
+
+/// The libraries that kernels call, and the compiler, are about to destroy their static objects.
+void stop_daemon_threads() {
+  last_thread = gettid();
+  // It waits for the evaluation lock, and so for the kernel that is running.
+  counters();
+}
+
+/// Before 3.14, Python ends a daemon thread that asks for the GIL at exit by unwinding its stack,
+/// which a destructor's frame does not allow.
+[[noreturn]] void spare_daemon_threads() {
+  if (Py_IsInitialized() == 0 && !on_main_thread()) sleep_until_exit();
+  earlier_terminate();
+  std::abort();
+}
+
+bool pending() { return (signalled && on_main_thread() && signalled.exchange(false)) || is_left_behind(); }
 
 void run_pythons_handlers() {
+  if (is_left_behind()) sleep_until_exit();
   const nb::gil_scoped_acquire locked;
   if (PyErr_CheckSignals() != 0) throw Interrupted();
 }
 
 }  // namespace
 
-void watch_for_interrupts() { set_interrupt_handler({stand_before_python, pending, run_pythons_handlers}); }
+void watch_for_interrupts() {
+  set_interrupt_handler({stand_before_python, pending, run_pythons_handlers});
+  Py_AtExit(stop_daemon_threads);
+  earlier_terminate = std::set_terminate(spare_daemon_threads);
+}
 
 }  // namespace wootz::python

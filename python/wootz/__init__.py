@@ -1,6 +1,6 @@
 """Lazy arrays with MLX's API and automatic fusion. The arrays and ops are in `wootz.core`."""
 
-from wootz import core
+from wootz import _launcher, core
 from wootz._launcher import alias_mlx as alias_mlx
 
 __version__: str = vars(core)["__version__"]
@@ -12,3 +12,14 @@ def explain(*arrays: object, source: bool = False) -> None:
     With `source`, it also prints each kernel's CUDA source, or its steps on the CPU.
     """
     print(core.explanation(*arrays, source=source))
+
+
+def profile() -> core.Profile:
+    """Starts to time the kernels of all threads, until the end of a `with` block or `stop()`.
+
+    Ops only record what to do, so the arrays must be evaluated before then.
+    """
+    return core.Profile()
+
+
+_launcher.profile_if_asked()

@@ -1,7 +1,10 @@
-"""Runs programs that were written for MLX."""
+"""What `wootz run` does inside the program that it starts."""
 
+import atexit
 import os
 import sys
+
+from wootz import core
 
 
 def alias_mlx() -> None:
@@ -14,3 +17,26 @@ def alias_mlx() -> None:
         sys.path.insert(0, folder)
     inherited = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([folder, *inherited]))
+
+
+def profile_if_asked() -> None:
+    """With `WOOTZ_PROFILE`, profiles this process to its end, and saves the trace there."""
+    # The processes that this one starts would overwrite the trace.
+    name = os.environ.pop("WOOTZ_PROFILE", "")
+    if not name:
+        return
+    process = os.getpid()
+    path = os.path.abspath(name.replace("%p", str(process)))
+    profile = core.Profile()
+
+    @atexit.register
+    def report() -> None:
+        if os.getpid() != process:
+            return
+        profile.stop()
+        print(profile, file=sys.stderr)
+        try:
+            profile.save(path)
+            print(f"Open {path} at https://ui.perfetto.dev.", file=sys.stderr)
+        except OSError as error:
+            print(f"wootz: {error}", file=sys.stderr)

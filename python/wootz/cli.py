@@ -1,12 +1,33 @@
 """The `wootz` command."""
 
 import argparse
+import contextlib
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import wootz
 import wootz.core as mx
+
+DEFAULT_TRACE = "wootz-trace.json"
+
+
+def cached_kernels() -> dict[Path, int]:
+    """The size of each entry. Other processes may remove any of them at any time."""
+    sizes = {}
+    for entry in Path(mx.kernel_cache_directory()).glob("*.kernel"):
+        with contextlib.suppress(FileNotFoundError):
+            sizes[entry] = entry.lstat().st_size
+    return sizes
+
+
+def describe_kernels(sizes: dict[Path, int]) -> str:
+    return f"{len(sizes)} kernel{'s' * (len(sizes) != 1)}, {sum(sizes.values()) / 1e6:.1f} MB"
+
+
+def describe_cache() -> str:
+    return f"{mx.kernel_cache_directory()} ({describe_kernels(cached_kernels())})"
 
 
 def info() -> None:
@@ -18,8 +39,6 @@ def info() -> None:
         gpu = f"{found['device_name']} ({found['architecture']}, {gigabytes:.0f} GB)"
     except ValueError as missing:
         gpu = f"none: {missing}"
-    cache = Path(mx.kernel_cache_directory())
-    sizes = [entry.stat().st_size for entry in cache.glob("*.kernel")]
     facts = {
         "version": wootz.__version__,
         "default device": mx.default_device().type.name,
@@ -27,7 +46,7 @@ def info() -> None:
         "instruction set": cpu["instruction_set"],
         "threads": cpu["threads"],
         "gpu": gpu,
-        "kernel cache": f"{cache} ({len(sizes)} kernels, {sum(sizes) / 1e6:.1f} MB)",
+        "kernel cache": describe_cache(),
     }
     for name, value in facts.items():
         print(f"{name:17}{value}")
@@ -40,24 +59,61 @@ def demo() -> None:
     demo.main()
 
 
-def run(*arguments: str) -> None:
+def cache(action: str) -> None:
+    """Show where the compiled GPU kernels are kept and their size, or clear them."""
+    if action == "show":
+        print(describe_cache())
+        return
+    sizes = cached_kernels()
+    for entry in sizes:
+        entry.unlink(missing_ok=True)
+    print(f"Removed {describe_kernels(sizes)}, from {mx.kernel_cache_directory()}")
+
+
+def run(arguments: list[str], profile: str | None) -> None:
     """Run a Python program that imports mlx on Wootz. It takes Python's own arguments."""
     wootz.alias_mlx()
+    if profile:
+        os.environ["WOOTZ_PROFILE"] = profile
     os.execv(sys.executable, [sys.executable, *arguments])
 
 
+def run_if_asked(words: list[str]) -> None:
+    """What follows `run` and its option is the program's, so no parser may look at it."""
+    if words[:1] != ["run"] or len(words) == 1:
+        return
+    option, _, trace = words[1].partition("=")
+    profile = (trace or DEFAULT_TRACE) if option == "--profile" else None
+    arguments = words[2:] if profile else words[1:]
+    if arguments not in ([], ["-h"], ["--help"]):
+        run(arguments, profile)
+
+
 def main() -> None:
-    # What follows is the program's, so the parser must not look at it.
-    if sys.argv[1:2] == ["run"] and sys.argv[2:] not in ([], ["-h"], ["--help"]):
-        run(*sys.argv[2:])
+    run_if_asked(sys.argv[1:])
     parser = argparse.ArgumentParser(prog="wootz")
-    commands = parser.add_subparsers(required=True, dest="command")
-    for command in (info, demo):
-        commands.add_parser(command.__name__, help=command.__doc__).set_defaults(run=command)
-    launcher = commands.add_parser("run", help=run.__doc__, description=run.__doc__)
-    launcher.add_argument("program", metavar="script.py | -m module")
-    launcher.add_argument("arguments", nargs="*", default=[])
+    commands = parser.add_subparsers(required=True, metavar="command")
+
+    def add(command: Callable[..., None]) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            command.__name__, help=command.__doc__, description=command.__doc__
+        )
+        added.set_defaults(command=command)
+        return added
+
+    add(info)
+    add(demo)
+    add(cache).add_argument("action", nargs="?", choices=["show", "clear"], default="show")
+    launcher = add(run)
+    launcher.usage = "wootz run [--profile[=FILE]] (script.py | -m module) [arguments ...]"
+    launcher.add_argument("arguments", nargs="+", metavar="program")
+    launcher.add_argument(
+        "--profile",
+        action="store_true",
+        help=f"at the end, print its kernels' times and save a trace as FILE, or {DEFAULT_TRACE}",
+    )
+    options = vars(parser.parse_args())
     try:
-        parser.parse_args().run()
-    except ValueError as error:
+        options.pop("command")(**options)
+    except (ValueError, OSError) as error:
         parser.exit(1, f"wootz: {error}\n")

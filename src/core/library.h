@@ -14,7 +14,11 @@ class Library {
  public:
   Library(const char* file, std::string_view remedy, std::string_view user = "the GPU")
       : handle_(dlopen(file, RTLD_LAZY)), file_(file), remedy_(remedy), user_(user) {
-    if (handle_ == nullptr) fail("{} needs {}, which was not found: {}", user, file, remedy);
+    if (handle_ != nullptr) return;
+    const std::string_view reason = dlerror();
+    if (reason.starts_with(fmt::format("{}: cannot open", file)))
+      fail("{} needs {}, which was not found: {}", user, file, remedy);
+    fail("{} needs {}, which could not be loaded ({}): {}", user, file, reason, remedy);
   }
 
   void* find(const char* name) const {

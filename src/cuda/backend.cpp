@@ -3,13 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "core/error.h"
 #include "core/util.h"
-#include "cuda/compiler.h"
 #include "cuda/gpu.h"
-#include "cuda/recipe.h"
+#include "cuda/modules.h"
+#include "wootz/memory.h"
 
 namespace wootz::cuda {
 namespace {
@@ -24,37 +23,20 @@ std::vector<Recipe> recipes_for(std::span<const Kernel* const> kernels, const Ta
   return recipes;
 }
 
-using Functions = std::unordered_map<std::string, CUfunction>;
-
-/// One launch for each source that is not among `known`.
-std::vector<const Launch*> new_launches(const std::vector<Recipe>& recipes, const Functions& known) {
-  std::unordered_map<std::string_view, const Launch*> by_source;
-  std::vector<const Launch*> launches;
-  for (const Recipe& recipe : recipes) {
-    for (const Launch& launch : recipe.launches) {
-      if (!known.contains(launch.source) && by_source.emplace(launch.source, &launch).second)
-        launches.push_back(&launch);
-    }
-  }
-  return launches;
-}
-
-std::vector<std::string> compile_launches(const std::vector<const Launch*>& launches, const Target& target) {
-  std::vector<std::string> sources;
-  sources.reserve(launches.size());
-  for (const Launch* launch : launches) sources.push_back(launch->source);
-  return compile(sources, target.architecture);
-}
-
 class GpuKernel final : public Executable {
  public:
-  GpuKernel(Recipe recipe, const Functions& functions) : recipe_(std::move(recipe)) {
+  GpuKernel(Recipe recipe, Modules& modules) : recipe_(std::move(recipe)) {
     for (const LibraryStep& step : recipe_.library_steps) {
       library_steps_.push_back(step.prepare());
       library_bytes_ = std::max(library_bytes_, library_steps_.back()->workspace_bytes());
     }
-    for (Launch& launch : recipe_.launches)
-      functions_.push_back(functions.at(std::exchange(launch.source, {})));
+    for (Launch& launch : recipe_.launches) {
+      if (launch.blocks > INT32_MAX)
+        fail("{} needs {} blocks of threads, and a GPU takes at most {}", launch.name, launch.blocks,
+             INT32_MAX);
+      modules_.push_back(modules.find(launch));
+      launch.source = std::string();
+    }
   }
 
   size_t workspace_bytes() const override { return recipe_.workspace_bytes + library_bytes_; }
@@ -73,11 +55,11 @@ class GpuKernel final : public Executable {
       gpu.recorded_checks = only_op ? recipe_.checks : "a compiled function";
       fault = reinterpret_cast<void*>(gpu.graph_fault);  // NOLINT(performance-no-int-to-ptr)
     }
-    for (size_t i = 0; i <= functions_.size(); ++i) {
+    for (size_t i = 0; i <= modules_.size(); ++i) {
       for (size_t step = 0; step < library_steps_.size(); ++step) {
         if (recipe_.library_steps[step].position == i) library_steps_[step]->launch(arguments);
       }
-      if (i == functions_.size()) break;
+      if (i == modules_.size()) break;
       const Launch& each = recipe_.launches[i];
       alignas(128) char bytes[kParameterBytes];
       each.fields.fill(bytes, arguments, gpu.counters, fault);
@@ -85,17 +67,13 @@ class GpuKernel final : public Executable {
       // From sm_90 on, a kernel is started while the one before finishes, and waits for it itself.
       CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                               .value = {.programmaticStreamSerializationAllowed = 1}};
-      const CUlaunchConfig config{static_cast<unsigned>(each.blocks),
-                                  1,
-                                  1,
-                                  static_cast<unsigned>(each.threads),
-                                  1,
-                                  1,
-                                  static_cast<unsigned>(each.shared_bytes),
-                                  gpu.stream,
-                                  &early,
-                                  gpu.capability >= 90 ? 1U : 0U};
-      check(driver().cuLaunchKernelEx(&config, functions_[i], parameters, nullptr), "launch a kernel");
+      const CUlaunchConfig config{
+          static_cast<unsigned>(each.blocks),           each.more_blocks[0],  each.more_blocks[1],
+          static_cast<unsigned>(each.threads),          each.more_threads[0], each.more_threads[1],
+          static_cast<unsigned>(each.shared_bytes),     gpu.stream,           &early,
+          gpu.capability >= 90 && each.awaits ? 1U : 0U};
+      check(driver().cuLaunchKernelEx(&config, modules_[i]->function(), parameters, nullptr),
+            "launch a kernel");
     }
     if (verdict != nullptr) verdict->place();
     return verdict;
@@ -105,7 +83,7 @@ class GpuKernel final : public Executable {
   Recipe recipe_;
   std::vector<std::unique_ptr<Executable>> library_steps_;
   size_t library_bytes_ = 0;
-  std::vector<CUfunction> functions_;
+  std::vector<std::shared_ptr<const Module>> modules_;
 };
 
 class CudaBackend final : public Backend {
@@ -148,16 +126,20 @@ class CudaBackend final : public Backend {
   }
 
   std::vector<std::unique_ptr<Executable>> prepare(std::span<const Kernel* const> kernels) override {
-    const Target& target = Gpu::current().target;
-    std::vector<Recipe> recipes = recipes_for(kernels, target);
-    const std::vector<const Launch*> missing = new_launches(recipes, functions_);
-    const std::vector<std::string> codes =
-        missing.empty() ? std::vector<std::string>() : compile_launches(missing, target);
-    for (size_t i = 0; i < missing.size(); ++i) functions_[missing[i]->source] = load(*missing[i], codes[i]);
-    std::vector<std::unique_ptr<Executable>> made;
-    made.reserve(recipes.size());
-    for (Recipe& recipe : recipes) made.push_back(std::make_unique<GpuKernel>(std::move(recipe), functions_));
-    return made;
+    // The driver and the libraries take memory of their own, and each has its own way to say that it
+    // found none.
+    for (bool emptied = false;; emptied = true) {
+      try {
+        return load(kernels);
+      } catch (const std::invalid_argument&) {
+        throw;
+      } catch (const std::exception& error) {
+        if (!is_nearly_full()) throw;
+        if (emptied) fail<OutOfMemory>("the GPU's memory is nearly full: {}", error.what());
+      }
+      clear_cache();
+      synchronize();
+    }
   }
 
   std::string source(const Kernel& kernel) override {
@@ -200,19 +182,23 @@ class CudaBackend final : public Backend {
     return bytes;
   }
 
-  static CUfunction load(const Launch& launch, const std::string& code) {
-    CUmodule module = nullptr;
-    CUfunction function = nullptr;
-    check(driver().cuModuleLoadData(&module, code.data()), "load a kernel");
-    check(driver().cuModuleGetFunction(&function, module, launch.name.c_str()), "find a kernel");
-    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                      launch.shared_bytes),
-          "reserve shared memory");
-    return function;
+  /// Too full to be sure that a kernel or a library can be loaded.
+  static bool is_nearly_full() {
+    constexpr size_t kEnough = size_t{1} << 30;
+    return free_and_total().first < kEnough;
   }
 
-  /// By source.
-  Functions functions_;
+  std::vector<std::unique_ptr<Executable>> load(std::span<const Kernel* const> kernels) {
+    const Target& target = Gpu::current().target;
+    std::vector<Recipe> recipes = recipes_for(kernels, target);
+    modules_.load(recipes, target);
+    std::vector<std::unique_ptr<Executable>> made;
+    made.reserve(recipes.size());
+    for (Recipe& recipe : recipes) made.push_back(std::make_unique<GpuKernel>(std::move(recipe), modules_));
+    return made;
+  }
+
+  Modules modules_;
 };
 
 /// Why there is no GPU; empty if there is one.
@@ -242,8 +228,7 @@ size_t precompile(std::span<const Kernel* const> kernels, std::string_view archi
   // No source depends on the number of multiprocessors, only launches do.
   constexpr int64_t kAnyMultiprocessors = 128;
   const Target target{std::string(architecture), kAnyMultiprocessors};
-  const std::vector<Recipe> recipes = recipes_for(kernels, target);
-  return compile_launches(new_launches(recipes, {}), target).size();
+  return Modules().precompile(recipes_for(kernels, target), target);
 }
 
 }  // namespace wootz::cuda

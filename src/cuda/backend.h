@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "cuda/range.h"
+#include "cuda/stopwatch.h"
 #include "kernel/backend.h"
 
 namespace wootz::cuda {
@@ -12,6 +14,10 @@ namespace wootz::cuda {
 bool is_available();
 /// Throws std::invalid_argument, naming what is missing, if there is no GPU to use.
 Backend& backend();
+/// True in a child of a process that had started the GPU, where CUDA cannot be called.
+bool lost_in_fork();
+/// False while the GPU has yet to come to the fence.
+bool has_reached(const Fence& fence);
 
 /// Compiles the kernels' sources for `architecture` into the disk cache; returns how many differ.
 size_t precompile(std::span<const Kernel* const> kernels, std::string_view architecture);

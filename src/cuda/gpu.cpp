@@ -5,11 +5,16 @@
 #include <atomic>
 
 #include "core/error.h"
+#include "cuda/backend.h"
 
 namespace wootz::cuda {
 namespace {
 
 std::atomic<bool> forked = false;
+
+constexpr std::string_view kForked =
+    "CUDA does not work in a child forked after the GPU was started: use the CPU there, or the 'spawn' start "
+    "method";
 
 }  // namespace
 
@@ -39,8 +44,12 @@ class Gpu::Event final : public IndexCheck {
   }
 
   bool passed() const override {
-    if (!done_ && driver().cuEventQuery(parts_.event) == CUDA_SUCCESS) done_ = true;
+    if (!done_ && !forked && driver().cuEventQuery(parts_.event) == CUDA_SUCCESS) done_ = true;
     return done_ && !faulted();
+  }
+
+  bool reached() const override {
+    return done_ || forked || driver().cuEventQuery(parts_.event) != CUDA_ERROR_NOT_READY;
   }
 
  private:
@@ -56,6 +65,8 @@ Gpu::Gpu() {
   constexpr int kOldestCuda = 13000;
   const Driver& cu = driver();
   if (const CUresult status = cu.cuInit(0); status != CUDA_SUCCESS) {
+    // What a child is told if another library had started CUDA in its parent.
+    if (status == CUDA_ERROR_NOT_INITIALIZED) fail("{}", kForked);
     const char* reason = "unknown error";
     cu.cuGetErrorString(status, &reason);
     fail("there is no GPU to use: NVIDIA's driver says \"{}\"", reason);
@@ -89,16 +100,18 @@ Gpu::Gpu() {
 Gpu& Gpu::current() {
   // Never destroyed: the driver may be gone by the time that static objects are.
   static auto* const gpu = new Gpu;
-  if (forked) {
-    fail<std::runtime_error>(
-        "CUDA does not work in a child forked after the GPU was started: use the CPU there, or the 'spawn' "
-        "start method");
-  }
+  if (forked) fail<std::runtime_error>("{}", kForked);
   driver().cuCtxSetCurrent(gpu->context_);
   return *gpu;
 }
 
 bool Gpu::lost_in_fork() { return forked; }
+bool lost_in_fork() { return forked; }
+
+bool has_reached(const Fence& fence) {
+  const auto* event = dynamic_cast<const IndexCheck*>(&fence);
+  return event == nullptr || event->reached();
+}
 
 int Gpu::attribute(CUdevice_attribute which) const {
   int value = 0;

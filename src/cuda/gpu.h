@@ -21,6 +21,7 @@ struct alignas(16) Fault {
 class IndexCheck : public Marker {
  public:
   virtual Fault* fault() const = 0;
+  virtual bool reached() const = 0;
 };
 
 /// The one GPU in use, with the stream on which all of Wootz's work runs in order.

@@ -1,5 +1,7 @@
 #include "cuda/libraries.h"
 
+#include "wootz/memory.h"
+
 namespace wootz::cuda {
 
 const Driver& driver() {
@@ -24,6 +26,8 @@ const Cublas& cublas() {
 
 void check(CUresult status, std::string_view action) {
   if (status == CUDA_SUCCESS) return;
+  if (status == CUDA_ERROR_OUT_OF_MEMORY)
+    fail<OutOfMemory>("out of memory on the GPU: CUDA could not {}", action);
   const char* reason = "unknown error";
   driver().cuGetErrorString(status, &reason);
   fail<std::runtime_error>("CUDA could not {}: {}", action, reason);
@@ -35,6 +39,8 @@ void check(nvrtcResult status, std::string_view action) {
 }
 
 void check(cublasStatus_t status, std::string_view action) {
+  if (status == CUBLAS_STATUS_ALLOC_FAILED)
+    fail<OutOfMemory>("out of memory on the GPU: cuBLAS could not {}", action);
   if (status != CUBLAS_STATUS_SUCCESS)
     fail<std::runtime_error>("cuBLAS could not {}: {}", action, cublas().cublasLtGetStatusString(status));
 }

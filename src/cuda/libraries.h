@@ -16,9 +16,10 @@ namespace wootz::cuda {
   F(cuDeviceGetUuid) F(cuDeviceGetPCIBusId) F(cuDevicePrimaryCtxRetain) F(cuCtxSetCurrent) F(cuCtxSynchronize) \
   F(cuMemGetInfo) F(cuMemAllocAsync) F(cuMemFreeAsync) F(cuMemHostAlloc) F(cuMemsetD8Async) F(cuMemcpyHtoDAsync) \
   F(cuMemcpyDtoHAsync) F(cuStreamCreate) F(cuStreamSynchronize) F(cuEventCreate) F(cuEventRecord) F(cuEventQuery) \
-  F(cuEventSynchronize) F(cuModuleLoadData) F(cuModuleGetFunction) F(cuFuncSetAttribute) F(cuLaunchKernelEx) \
+  F(cuEventSynchronize) F(cuModuleGetFunction) F(cuFuncSetAttribute) F(cuLaunchKernelEx) \
   F(cuMemcpyDtoDAsync) F(cuMemcpy2DAsync) F(cuStreamBeginCapture) F(cuStreamEndCapture) F(cuGraphInstantiateWithFlags) \
-  F(cuGraphLaunch) F(cuGraphDestroy) F(cuGraphExecDestroy) F(cuTensorMapEncodeTiled)
+  F(cuGraphLaunch) F(cuGraphDestroy) F(cuGraphExecDestroy) F(cuTensorMapEncodeTiled) F(cuModuleUnload) \
+  F(cuModuleLoadDataEx) F(cuFuncGetParamInfo) F(cuEventElapsedTime) F(cuEventDestroy)
 
 #define WOOTZ_NVRTC_FUNCTIONS(F) \
   F(nvrtcVersion) F(nvrtcGetErrorString) F(nvrtcCreateProgram) F(nvrtcDestroyProgram) F(nvrtcCompileProgram) \
@@ -44,7 +45,7 @@ const Driver& driver();
 const Nvrtc& nvrtc();
 const Cublas& cublas();
 
-/// Each throws std::runtime_error, saying what failed and why, unless `status` is success.
+/// Each throws OutOfMemory or std::runtime_error, saying what failed and why, unless `status` is success.
 void check(CUresult status, std::string_view action);
 void check(nvrtcResult status, std::string_view action);
 void check(cublasStatus_t status, std::string_view action);

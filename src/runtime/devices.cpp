@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "runtime/interrupts.h"
 #include "runtime/runtime.h"
 #include "wootz/eval.h"
 
@@ -80,7 +81,13 @@ runtime::StreamOverride::StreamOverride(const Stream& stream)
 runtime::StreamOverride::~StreamOverride() { overriding_stream = previous_; }
 
 void synchronize(const StreamOrDevice& where) {
-  runtime::backend(to_stream(where).device.type).synchronize();
+  Backend& device = runtime::backend(to_stream(where).device.type);
+  // Our own work is waited for first, since that wait can be interrupted.
+  if (const std::shared_ptr<Marker> end = cuda::lost_in_fork() ? nullptr : device.new_marker()) {
+    end->place();
+    runtime::await(*end);
+  }
+  device.synchronize();
 }
 
 StreamContext::StreamContext(const StreamOrDevice& where)

@@ -10,9 +10,9 @@
 #include "plan/stages.h"
 #include "runtime/deferred.h"
 #include "runtime/execution.h"
+#include "runtime/interrupts.h"
 #include "runtime/runtime.h"
 #include "runtime/trace.h"
-#include "wootz/interrupt.h"
 
 namespace wootz {
 namespace {
@@ -23,11 +23,10 @@ struct Evaluator {
     fusion = setting == nullptr || std::string_view(setting) != "0";
   }
 
-  void run_graph(runtime::Borrowed& borrowed) {
+  void run_graph(runtime::Borrowed& borrowed, runtime::Pace pace) {
     if (graph.size() == 0) return;
     const runtime::Program& program = *plans.program_for(graph, fusion);
-    if (interrupts.watch != nullptr && program.plan.launches.size() > 1) interrupts.watch();
-    runtime::execute(graph, program, borrowed, interrupts.pending);
+    runtime::execute(graph, program, borrowed, pace);
     counts.kernels_launched += static_cast<int64_t>(program.plan.launches.size());
   }
 
@@ -36,7 +35,6 @@ struct Evaluator {
   runtime::PlanCache plans;
   bool fusion;
   Counters counts{};
-  InterruptHandler interrupts{};
 };
 
 std::atomic<uint64_t> evaluations = 0;
@@ -60,10 +58,11 @@ void unlock_after_fork() {
     pthread_atfork(lock_for_fork, unlock_after_fork, unlock_after_fork);
 
 /// `dependencies` outlives a pause, after which the graph may no longer name them.
-Fences try_to_start(std::span<const array> arrays, std::vector<array>& dependencies) {
+Fences try_to_start(std::span<const array> arrays, std::vector<array>& dependencies, runtime::Pace pace) {
   runtime::Borrowed borrowed;
   Evaluator& state = evaluator();
   const std::scoped_lock guard(state.lock);
+  runtime::pause_if_interrupted();
   runtime::Trace::before_evaluating(arrays);
   state.graph.take(arrays);
   for (Node* each : state.graph.dependencies()) dependencies.push_back(retain(each));
@@ -71,10 +70,10 @@ Fences try_to_start(std::span<const array> arrays, std::vector<array>& dependenc
   for (array& each : stages) {
     const array stage = std::move(each);
     state.graph.take(std::span(&stage, 1));
-    state.run_graph(borrowed);
+    state.run_graph(borrowed, pace);
   }
   if (!stages.empty()) state.graph.take(arrays);
-  state.run_graph(borrowed);
+  state.run_graph(borrowed, pace);
   ++evaluations;
   Fences fences;
   const auto await = [&](const array& each) {
@@ -90,16 +89,13 @@ Fences try_to_start(std::span<const array> arrays, std::vector<array>& dependenc
 }
 
 /// Returns what must be waited for before the arrays are known to be ready.
-Fences start(std::span<const array> arrays) {
+Fences start(std::span<const array> arrays, runtime::Pace pace) {
   std::vector<array> dependencies;
   while (true) {
     try {
-      return try_to_start(arrays, dependencies);
+      return try_to_start(arrays, dependencies, pace);
     } catch (const runtime::Paused&) {
-      std::unique_lock guard(evaluator().lock);
-      const InterruptHandler interrupts = evaluator().interrupts;
-      guard.unlock();
-      if (interrupts.handle != nullptr) interrupts.handle();
+      runtime::handle_interrupt();
     }
   }
 }
@@ -112,15 +108,10 @@ Counters& runtime::running_counts() { return evaluator().counts; }
 uint64_t runtime::evaluation_count() { return evaluations; }
 bool runtime::fusion_enabled() { return evaluator().fusion; }
 
-void async_eval(std::span<const array> arrays) { start(arrays); }
+void async_eval(std::span<const array> arrays) { start(arrays, runtime::Pace::Free); }
 
 void eval(std::span<const array> arrays) {
-  for (const auto& fence : start(arrays)) fence->wait();
-}
-
-void set_interrupt_handler(InterruptHandler handler) {
-  const std::scoped_lock guard(evaluator().lock);
-  evaluator().interrupts = handler;
+  for (const auto& fence : start(arrays, runtime::Pace::NearGpu)) runtime::await(*fence);
 }
 
 void set_fusion(bool enabled) {

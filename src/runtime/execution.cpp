@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cuda/backend.h"
+#include "runtime/interrupts.h"
 #include "runtime/runtime.h"
 
 namespace wootz::runtime {
@@ -34,17 +36,20 @@ class GraphExecution final : public Execution {
 
 }  // namespace
 
-void execute(const plan::Snapshot& graph, const Program& program, Borrowed& borrowed,
-             bool (*should_pause)()) {
+void execute(const plan::Snapshot& graph, const Program& program, Borrowed& borrowed, Pace pace) {
   GraphExecution execution(graph, program, borrowed);
   for (int index = 0; index < graph.size(); ++index) {
     if (graph[index].leaf) execution.bind_leaf(index, graph.node(index));
   }
-  execution.run(should_pause);
+  execution.run(pace);
 }
 
 void inherit_checks(Buffer& buffer, Fences& checks) {
   std::erase_if(buffer.checks, [](const auto& each) { return each->passed(); });
+  // Failed checks never pass, so they would pile up along a chain. One is enough to spoil a value.
+  constexpr size_t kMany = 8;
+  if (buffer.checks.size() > kMany && cuda::has_reached(*buffer.checks[0]) && !buffer.checks[0]->passed())
+    buffer.checks.resize(1);
   for (const auto& each : buffer.checks) {
     if (std::ranges::find(checks, each) == checks.end()) checks.push_back(each);
   }
@@ -67,19 +72,38 @@ Execution::~Execution() {
   for (const auto& buffer : borrowed_) keep_only(*buffer, buffer->home);
 }
 
-void Execution::run(bool (*should_pause)()) {
+void Execution::run(Pace pace) {
+  // Long enough that few evaluations have two, since waiting for a stretch holds the lock.
+  constexpr double kStretchSeconds = 0.25;
   const plan::Plan& plan = program_.plan;
-  for (size_t step = 0; step < plan.launches.size(); ++step) {
-    if (should_pause != nullptr && should_pause()) throw Paused();
-    const plan::Launch& each = plan.launches[step];
-    launch(each, *program_.executables[step]);
+  if (plan.launches.size() > 1) watch_for_interrupts();
+  for (; next_step_ < plan.launches.size(); ++next_step_) {
+    try {
+      if (pace == Pace::NearGpu && stretch_ > kStretchSeconds) end_stretch();
+      pause_if_interrupted();
+    } catch (const Paused&) {
+      place_marker();
+      throw;
+    }
+    const plan::Launch& each = plan.launches[next_step_];
+    launch(next_step_);
+    stretch_ += program_.gpu_seconds[next_step_];
     commit(each.commits);
     for (const int slot : each.releases) slots_[slot].buffer = nullptr;
   }
   commit(plan.views);
 }
 
-void Execution::launch(const plan::Launch& launch, const Executable& executable) {
+void Execution::end_stretch() {
+  const std::shared_ptr<Marker> earlier = std::exchange(stretch_end_, marker_);
+  place_marker();
+  stretch_ = 0;
+  if (earlier != nullptr) await_or_pause(*earlier);
+}
+
+void Execution::launch(size_t step) {
+  const plan::Launch& launch = program_.plan.launches[step];
+  const Executable& executable = *program_.executables[step];
   if (launch.device == Device::cpu) place_marker();
   SmallVector<char*, 16> pointers;
   const auto bind = [&](size_t first, size_t last) {
@@ -103,7 +127,7 @@ void Execution::launch(const plan::Launch& launch, const Executable& executable)
   SmallVector<uint64_t, 16> scalars;
   for (const int node : launch.scalars) scalars.push_back(scalar(node));
   if (launch.device == Device::gpu && marker_ == nullptr) marker_ = backend(Device::gpu).new_marker();
-  std::shared_ptr<const Fence> check = executable.launch({pointers, scalars, workspace.data()});
+  std::shared_ptr<const Fence> check = program_.launch(step, {pointers, scalars, workspace.data()});
   if (launch.device == Device::gpu) track_gpu_work(launch, std::move(check));
 }
 

@@ -11,7 +11,11 @@ using Borrowed = std::vector<std::shared_ptr<Buffer>>;
 /// Adds to `checks` those of the buffer's index checks that are still open or have failed.
 void inherit_checks(Buffer& buffer, Fences& checks);
 
-struct Paused {};
+enum class Pace : uint8_t {
+  Free,
+  /// Launches stay a fraction of a second ahead of the GPU, so that an interrupt leaves little queued.
+  NearGpu,
+};
 
 /// One run of a program. It lives under the evaluation lock.
 class Execution {
@@ -30,9 +34,9 @@ class Execution {
   virtual ~Execution();
 
   void bind_leaf(int slot, const Node& leaf);
-  /// If it throws, the kernels that ran have made their commits. It throws `Paused` if `should_pause`
-  /// says so before a kernel.
-  void run(bool (*should_pause)() = nullptr);
+  /// If it throws, the kernels that ran have made their commits. After `Paused`, another call goes on
+  /// from there, and the lock may be let go in between.
+  void run(Pace pace);
 
  protected:
   /// The bits of a constant node of the snapshot.
@@ -43,7 +47,8 @@ class Execution {
   std::vector<Slot> slots_;
 
  private:
-  void launch(const plan::Launch& launch, const Executable& executable);
+  void launch(size_t step);
+  void end_stretch();
   bool take_over(const plan::Allocation& allocation, DeviceType device);
   void track_gpu_work(const plan::Launch& launch, std::shared_ptr<const Fence> check);
   void place_marker();
@@ -53,10 +58,14 @@ class Execution {
   long own_references_;
   /// Follows the GPU launches made since the last one was placed.
   std::shared_ptr<Marker> marker_;
+  size_t next_step_ = 0;
+  /// The estimated seconds of GPU work since the last stretch of it, and that stretch's end.
+  double stretch_ = 0;
+  std::shared_ptr<Marker> stretch_end_;
 };
 
 /// Runs a program on the graph that it was found for. If that throws, the nodes of the kernels that
 /// ran have their values and the others stay lazy.
-void execute(const plan::Snapshot& graph, const Program& program, Borrowed& borrowed, bool (*should_pause)());
+void execute(const plan::Snapshot& graph, const Program& program, Borrowed& borrowed, Pace pace);
 
 }  // namespace wootz::runtime

@@ -81,7 +81,7 @@ void GraphRunner::launch_each(const Program& program, std::span<const uint64_t> 
     SmallVector<uint64_t, 16> values;
     for (const int slot : launch.slots) pointers.push_back(places[slot]);
     for (const int node : launch.scalars) values.push_back(scalars[node]);
-    if (auto check = program.executables[step]->launch({pointers, values, arena + arena_.workspaces[step]}))
+    if (auto check = program.launch(step, {pointers, values, arena + arena_.workspaces[step]}))
       checks.push_back(std::move(check));
   }
 }
@@ -111,8 +111,10 @@ void GraphRunner::run(const Program& program, std::span<const uint64_t> scalars,
   addresses.push_back(arena.data());
 
   const auto launches = [&] { launch_each(program, scalars, addresses, checks); };
-  if (const Executable* graph = graph_for(addresses, launches)) {
-    if (auto check = graph->launch({})) checks.push_back(std::move(check));
+  // The kernels of a graph cannot be timed apart.
+  if (const Executable* graph = is_profiling() ? nullptr : graph_for(addresses, launches)) {
+    if (auto check = observed(graph_label, [&] { return graph->launch({}); }))
+      checks.push_back(std::move(check));
     ++running_counts().graphs_launched;
   } else {
     launches();

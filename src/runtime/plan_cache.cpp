@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "runtime/runtime.h"
+#include "runtime/summary.h"
 
 namespace wootz::runtime {
 namespace {
@@ -11,10 +12,19 @@ namespace {
 constexpr size_t kMaxKeyWords = size_t{1} << 20;
 constexpr size_t kMaxEntries = 2048;
 
+double seconds_on_gpu(const ProfiledKernel& kernel) {
+  // Half of what an H100 can do.
+  constexpr double kBytes = 1.5e12, kFlops = 2.5e13, kHalfFlops = 4e14;
+  return std::max(static_cast<double>(kernel.bytes_read + kernel.bytes_written) / kBytes,
+                  kernel.flops / (is_half(kernel.dtype) ? kHalfFlops : kFlops));
+}
+
 Program prepare(plan::Plan plan) {
-  Program program{std::move(plan), {}};
+  Program program{std::move(plan)};
   const std::vector<plan::Launch>& launches = program.plan.launches;
   program.executables.resize(launches.size());
+  for (const plan::Launch& launch : launches)
+    program.gpu_seconds.push_back(launch.device == Device::gpu ? seconds_on_gpu(summarize(launch)) : 0);
   for (const DeviceType device : {Device::cpu, Device::gpu}) {
     std::vector<const Kernel*> kernels;
     for (const plan::Launch& launch : launches) {
@@ -31,6 +41,12 @@ Program prepare(plan::Plan plan) {
 
 }  // namespace
 
+std::shared_ptr<const Label> Program::label(size_t step) const {
+  labels.resize(executables.size());
+  if (labels[step] == nullptr) labels[step] = kernel_label(summarize(plan.launches[step]));
+  return labels[step];
+}
+
 const std::shared_ptr<const Program>& PlanCache::program_for(const plan::Snapshot& graph, bool fusion) {
   const std::span<const int64_t> key = graph.key();
   const uint64_t hash = XXH3_64bits(key.data(), key.size_bytes());
@@ -44,9 +60,10 @@ const std::shared_ptr<const Program>& PlanCache::program_for(const plan::Snapsho
   while (entries_.size() >= kMaxEntries || (!entries_.empty() && key_words_ + key.size() > kMaxKeyWords)) {
     evict(std::prev(entries_.end()));
   }
-  entries_.push_front({hash,
-                       {key.begin(), key.end()},
-                       std::make_shared<const Program>(prepare(plan::make_plan(graph, fusion)))});
+  auto program = observed(planning_label, [&] {
+    return std::make_shared<const Program>(prepare(plan::make_plan(graph, fusion)));
+  });
+  entries_.push_front({hash, {key.begin(), key.end()}, std::move(program)});
   by_hash_[hash] = entries_.begin();
   key_words_ += key.size();
   ++plans_made_;

@@ -6,14 +6,25 @@
 
 #include "kernel/backend.h"
 #include "plan/plan.h"
+#include "runtime/observers.h"
 
 namespace wootz::runtime {
 
 /// A plan with every kernel ready to launch.
 struct Program {
+  /// Launches one of its kernels, in sight of any observers.
+  std::shared_ptr<const Fence> launch(size_t step, const Arguments& arguments) const {
+    return observed([&] { return label(step); }, [&] { return executables[step]->launch(arguments); });
+  }
+  std::shared_ptr<const Label> label(size_t step) const;
+
   plan::Plan plan;
-  /// One for each launch.
+  // One of each for each launch.
   std::vector<std::unique_ptr<Executable>> executables;
+  /// A rough guess; 0 on the CPU.
+  std::vector<double> gpu_seconds;
+  /// Made when an observer first asks.
+  mutable std::vector<std::shared_ptr<const Label>> labels;
 };
 
 /// The programs used most recently, up to a bound on their total size.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/interrupts.h"
 #include "runtime/runtime.h"
 
 namespace wootz::runtime {
@@ -26,6 +27,14 @@ std::vector<array> stored_on_the_way(const std::vector<array>& outputs, const No
   return stored;
 }
 
+class Unlocked {
+ public:
+  Unlocked() { evaluation_lock().unlock(); }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() { evaluation_lock().lock(); }
+};
+
 }  // namespace
 
 class Routine::Run final : public Execution {
@@ -36,6 +45,18 @@ class Routine::Run final : public Execution {
   void run_as_graph(const Program& program) {
     routine_.graphs_->run(program, routine_.scalars_, slots_);
     for_each_commit(program.plan, [&](const plan::Commit& each) { commit({&each, 1}); });
+  }
+
+  /// No node keeps what it has made, so after an interrupt it must go on from where it was.
+  void run_in_turn() {
+    while (true) {
+      try {
+        return run(Pace::Free);
+      } catch (const Paused&) {
+        const Unlocked unlocked;
+        handle_interrupt();
+      }
+    }
   }
 
   std::vector<Storage> results;
@@ -120,7 +141,7 @@ std::optional<std::vector<array>> Routine::run(const std::vector<array>& inputs)
       return std::nullopt;
     run.bind_leaf(leaf.slot, node);
   }
-  graphs_ ? run.run_as_graph(*program) : run.run();
+  graphs_ ? run.run_as_graph(*program) : run.run_in_turn();
   running_counts().kernels_launched += static_cast<int64_t>(program->plan.launches.size());
 
   std::vector<array> arrays;

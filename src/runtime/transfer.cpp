@@ -1,5 +1,6 @@
-#include "cpu/threads.h"
+#include "cpu/backend.h"
 #include "runtime/deferred.h"
+#include "runtime/observers.h"
 #include "runtime/runtime.h"
 
 namespace wootz::runtime {
@@ -50,13 +51,15 @@ char* resident(Buffer& buffer, DeviceType device) {
     Backend& gpu = backend(Device::gpu);
     char* to = copy.data() + buffer.padding;
     const char* from = buffer.on(buffer.home).data() + buffer.padding;
+    const size_t bytes = buffer.bytes - buffer.padding;
+    const auto label = [&] { return transfer_label(device, bytes); };
     if (device == Device::gpu) {
-      gpu.upload(to, from, buffer.bytes - buffer.padding);
+      observed(label, [&] { gpu.upload(to, from, bytes); });
       // Foreign memory may be pinned, and then the copy is still under way.
       if (buffer.shared()) gpu.synchronize();
     } else {
       if (buffer.shared()) gpu.synchronize();
-      gpu.download(to, from, buffer.bytes - buffer.padding);
+      observed(label, [&] { gpu.download(to, from, bytes); });
     }
   }
   buffer.on(device) = std::move(copy);

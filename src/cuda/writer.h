@@ -47,6 +47,8 @@ inline std::string launch_bounds(int threads, int blocks_at_once = 0) {
                      blocks_at_once > 0 ? fmt::format(", {}", blocks_at_once) : "");
 }
 
+inline std::string strides_name(size_t strides) { return fmt::format("stride{}", strides); }
+
 /// Names a value of a fused kernel where it is used.
 using ValueName = std::function<std::string(int value)>;
 

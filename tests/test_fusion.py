@@ -57,6 +57,13 @@ def rotate(xp, x, c):
 
 
 PROGRAMS = {
+    "min-plus product": (
+        lambda xp, a, b: (a[:, :, None] + b).min(1),
+        [(70, 90), (90, 80)],
+        ["reduce"],
+    ),
+    "softmax of a transpose": (lambda xp, x: softmax(xp, x.T), [(300, 400)], ["map", "row"]),
+    "variance of columns": (lambda xp, x: x.var(0), [(3000, 50)], ["reduce", "reduce"]),
     "gelu": (lambda xp, x, b: (x + b) * xp.tanh(0.8 * (x + b)), [(300, 200), (200,)], ["map"]),
     "adam": (adam, [(50_001,)] * 4, ["map"]),
     "siblings": (lambda xp, x: (xp.sin(x), xp.cos(x)), [(1000,)], ["map"]),

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.linalg
 import wootz.core as mx
 from support import assert_close, assert_equal, get, put, sample, wide
 
@@ -71,6 +72,29 @@ def test_square_matrices(dtype, upper, n):
     values, vectors = linalg.eigh(half, "LU"[upper])
     assert_close(vectors * values[..., None, :] @ adjoint(vectors), definite, 32)
     assert_close(linalg.eigvalsh(half, "LU"[upper]), np.linalg.eigvalsh(definite), 32)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [1, 2, 3, 8, 17, 32, 33])
+def test_many_small_matrices(n, dtype):
+    (x, a), (y, b) = matrices((301, n, n), dtype), matrices((301, n, 3), dtype, 1)
+    order = np.random.default_rng(0).permutation(n)
+    x, a = x[:, put(order, "int32")], a[:, order]
+    factors, swaps = linalg.lu_factor(x)
+    expected = [scipy.linalg.lu_factor(each) for each in a]
+    assert_equal(swaps, [each[1] for each in expected])
+    assert_close(factors, [each[0] for each in expected], 16)
+    assert_close(linalg.solve(x, y), np.linalg.solve(a, b), 64)
+    definite = put(a @ adjoint(a), dtype)
+    assert_close(linalg.cholesky(definite), np.linalg.cholesky(wide(get(definite))), 32)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(("architecture", "dtype"), [("sm_80", "float32"), ("sm_90a", "float64")])
+def test_the_kernels_for_small_matrices_compile(architecture, dtype, tmp_path, monkeypatch):
+    monkeypatch.setenv("WOOTZ_CACHE_DIR", str(tmp_path))
+    x, _ = matrices((2, 20, 20), dtype)
+    assert mx.precompile([linalg.inv(x), linalg.cholesky(x)], architecture=architecture) >= 4
 
 
 def test_norms():

@@ -4,8 +4,8 @@
 #include "core/util.h"
 #include "cuda/backend.h"
 #include "cuda/gpu.h"
-#include "cuda/recipe.h"
-#include "kernel/families/linalg.h"
+#include "cuda/small_factor.h"
+#include "kernel/small_factor.h"
 
 namespace wootz::cuda {
 namespace {
@@ -211,6 +211,8 @@ class Factorization final : public Executable {
 }  // namespace
 
 Recipe make_recipe(const family::Factor& family, const CallKernel& call, const Target& /*target*/) {
+  if (fits_in_a_warp(family.kind, call.inputs[0].dtype, call.inputs[0].shape))
+    return small_factor_recipe(family, call);
   return {.library_steps = {{"cuSOLVER", 0, [=] { return std::make_unique<Factorization>(family, call); }}}};
 }
 

@@ -19,7 +19,14 @@ constexpr int kLargestBlock = 1024;
 // Enough blocks to fill the largest GPU several times over, so that the last wave costs little.
 constexpr int64_t kEnoughBlocks = 2048;
 
-/// The load that moves along rows and reads the most; null if there is none.
+/// Whether a load is scattered along rows but adjacent across them, on an axis where `other` stays put.
+bool is_coalesced_across(const FusedKernel& kernel, const Strides& strides, const Strides& other) {
+  const size_t adjacent = std::ranges::find(strides, 1) - strides.begin();
+  return adjacent < kernel.outer_rank && std::abs(strides.back()) > 1 && other[adjacent] == 0;
+}
+
+/// The load that moves along rows and that threads should follow; null if there is none. It is the one
+/// that reads the most, unless following another serves both, as in a product of matrices.
 const Strides* main_strides(const FusedKernel& kernel) {
   const Strides* best = nullptr;
   for (const Instruction& each : kernel.code) {
@@ -27,6 +34,11 @@ const Strides* main_strides(const FusedKernel& kernel) {
     const Strides& strides = kernel.strides_of(each.access);
     if (best == nullptr || distinct_elements(kernel.shape, strides) > distinct_elements(kernel.shape, *best))
       best = &strides;
+  }
+  for (const Instruction& each : kernel.code) {
+    if (each.kind != Kind::Load || best == nullptr || std::abs(best->back()) != 1) continue;
+    const Strides& strides = kernel.strides_of(each.access);
+    if (is_coalesced_across(kernel, strides, *best)) best = &strides;
   }
   return best;
 }

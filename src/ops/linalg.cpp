@@ -3,6 +3,7 @@
 #include "wootz/linalg.h"
 
 #include "kernel/families.h"
+#include "kernel/small_factor.h"
 #include "ops/call.h"
 #include "ops/factor.h"
 #include "ops/families.h"
@@ -57,7 +58,7 @@ std::vector<array> ops::factor(const Factor& how, const std::vector<array>& inpu
     const bool suits_gpu = std::min(inputs[0].shape(-2), inputs[0].shape(-1)) >= kLargeSide &&
                            how.kind != Kind::Eig && (how.kind != Kind::Svd || m >= n);
     made = call(how.name(), std::make_shared<Family>(Family{how}), by_columns, results,
-                suits_gpu ? s : Device(Device::cpu));
+                suits_gpu || fits_in_a_warp(how.kind, dtype, inputs[0].shape()) ? s : Device(Device::cpu));
   }
   for (array& each : made) {
     Shape shape = batch;

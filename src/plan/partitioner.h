@@ -82,6 +82,9 @@ class Partitioner {
   /// Has the node become a view of its base's buffer.
   void give_view(int index);
   void place_part(int index, const Requests& requests);
+  /// Whether the node lies transposed in memory, and a row kernel would store along rows that it reads
+  /// across. No order of such a kernel suits both, so a transposing copy comes first.
+  bool is_turned_for(int index, Request request);
   void place_leaf(int index, const Requests& requests);
   /// From a map's own positions to those of one of its inputs; nothing if they are the same.
   std::optional<Mapping> to_input(const Node& node, const Node& input) const;

@@ -21,6 +21,8 @@ constexpr int64_t kLaunchWork = 1 << 15;
 constexpr int64_t kFreeWork = 3;
 // Recomputing at more offsets than a 3 by 3 stencil has makes kernels that are slow to compile.
 constexpr size_t kMaxRecomputations = 9;
+// The cache copes with transposed rows that are shorter, or in a smaller array.
+constexpr int64_t kShortestTurnedRow = 64, kTurnFrom = 1 << 16;
 
 }  // namespace
 
@@ -64,6 +66,19 @@ void Partitioner::place_part(int index, const Requests& requests) {
   }
 }
 
+bool Partitioner::is_turned_for(int index, Request request) {
+  const Group& reader = group(request);
+  const Strides& memory = facts_[index].layout.strides;
+  if (reader.size() < kTurnFrom || !reader.along_row.back() || reader.space.back() < kShortestTurnedRow ||
+      term(request).layout.strides.back() != 1 || graph_.node(index).size != reader.size() ||
+      std::abs(memory.back()) <= 1 || std::ranges::count(memory, 1) == 0) {
+    return false;
+  }
+  return std::ranges::any_of(reader.outputs, [&](Group::Output each) {
+    return reader.terms[each.destination].layout.strides.back() == 1;
+  });
+}
+
 void Partitioner::place_leaf(int index, const Requests& requests) {
   const Node& node = graph_.node(index);
   out_.slots[slot_for(index)] = {node.bytes(), index, out_.slots[index].survives};
@@ -75,7 +90,7 @@ void Partitioner::place_leaf(int index, const Requests& requests) {
   };
   int row_major_copy = -1;
   for (const Request each : requests) {
-    if (load_in_place(each)) continue;
+    if (!is_turned_for(index, each) && load_in_place(each)) continue;
     if (row_major_copy < 0) {
       row_major_copy = new_slot(node.bytes());
       const Request copy = start_group(index, group(each).level + 1, index, row_major_copy);
@@ -177,7 +192,9 @@ void Partitioner::place_map(int index, const Requests& requests) {
   if (fusion_ && is_elementwise && !requests.empty()) expect_rows(index, requests[0]);
   // A row kernel cannot be an epilogue, and would have the product store its sums at twice the size.
   const bool as_epilogue = !requests.empty() && group(requests[0]).has_rows() && rounds_product(index);
-  const auto computable = [&](Request each) { return !as_epilogue && can_compute(index, each); };
+  const auto computable = [&](Request each) {
+    return !as_epilogue && !is_turned_for(index, each) && can_compute(index, each);
+  };
   const bool stored = needs_[index].slot >= 0;
   if (!stored && requests.empty()) return;
   // Constants and counters cost nothing to make again, so their readers never wait for a store.

@@ -66,6 +66,23 @@ def test_a_concatenation_that_is_needed_whole_is_stored():
     assert not kinds(held)
 
 
+@pytest.mark.parametrize(
+    "region", [np.s_[1:-1, 2:-3], np.s_[5:], np.s_[:, :-1], np.s_[:, 3:]], ids=str
+)
+@pytest.mark.parametrize(
+    "start", [lambda xp, x: x, lambda xp, x: xp.ones_like(x), lambda xp, x: x + 1]
+)
+def test_a_large_update_copies_only_what_is_around_it(region, start):
+    side = 3000 if on_gpu() else 600
+    values = np.random.default_rng(0).integers(-9, 9, (side, side + 2)).astype(np.float32)
+    x = put(values)
+    result, expected = mx.array(start(mx, x)), np.array(start(np, values))
+    result[region], expected[region] = x[::-1][region] * 2, values[::-1][region] * 2
+    assert written(result) == result.nbytes
+    assert_equal(result, expected)
+    assert_equal(x, values)
+
+
 def interpolate(xp, table, at):
     low = xp.floor(at).astype(xp.int32)
     share = (at - low)[..., None]

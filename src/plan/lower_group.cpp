@@ -7,6 +7,8 @@ namespace {
 
 using Kind = Instruction::Kind;
 
+bool applies(const Instruction& instruction, Op op) { return instruction.kind == Kind::Apply && instruction.op == op; }
+
 /// Writes out a group's terms, each after its arguments.
 class FusedBuilder {
  public:
@@ -53,6 +55,11 @@ class FusedBuilder {
     if (term.same_as >= 0) return emit(term.same_as);
     if (value_of_[index] >= 0) return value_of_[index];
     Instruction made = term.instruction;
+    // Complex functions are made of real ones, so a chain of them need not pack each result.
+    if (applies(made, Op::Real) || applies(made, Op::Imag)) {
+      const Instruction& whole = group_.terms[group_.original(made.args[0])].instruction;
+      if (applies(whole, Op::Complex)) return emit(whole.args[made.op == Op::Real ? 0 : 1]);
+    }
     for (int& arg : made.args) arg = arg < 0 ? arg : emit(arg);
     if (made.kind == Kind::Product && term.source != product_slot_) made.kind = Kind::Load;
     if (made.kind == Kind::Load) made.access = access(index_in(launch_.slots, term.source), term.layout);

@@ -121,6 +121,8 @@ class Partitioner {
   void place_own_kernels(int index, const Requests& requests);
   /// Has the base of an update copied to the update's slot, or the base's own buffer taken over.
   void copy_base(int index, int level);
+  /// Tries to have only what lies around a large update copied, as at the border of a grid.
+  bool copy_around(int index, int level, const Layout& region);
   /// What may be computed from the base of an update is set aside first, or the base could not be
   /// overwritten in place. Returns its slot, or -1 if there is no need.
   int set_aside(int index, int level, int input);

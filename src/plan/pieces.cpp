@@ -10,15 +10,8 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-/// What cutting a reader may cost on one kind of device.
-struct Limits {
-  /// Storing and loading this many elements takes as long as one more kernel.
-  int64_t elements_per_kernel;
-  /// In shorter runs than this, the reader's other operands would be slow to move.
-  int64_t shortest_run;
-};
-constexpr Limits kCpuLimits{1 << 15, 128}, kGpuLimits{1 << 20, 32};
-
+/// In shorter runs than this, a reader's other operands would be slow to move.
+constexpr int64_t shortest_run(DeviceType device) { return device == DeviceType::cpu ? 128 : 32; }
 // Each piece makes a copy of its reader, which must be planned and compiled.
 constexpr size_t kMaxPieces = 16;
 
@@ -164,10 +157,9 @@ class Dissolver {
     for (const int index : users.writers) {
       if (!patchwork.add_writer(index, reads <= node.size)) return;
     }
-    const Limits limits = device == DeviceType::cpu ? kCpuLimits : kGpuLimits;
-    if (patchwork.longest_run() < limits.shortest_run) return;
+    if (patchwork.longest_run() < shortest_run(device)) return;
     const size_t most = users.readers.size() + users.writers.size() +
-                        std::min<size_t>(node.size / limits.elements_per_kernel, kMaxPieces);
+                        std::min<size_t>(node.size / elements_per_kernel(device), kMaxPieces);
     std::vector<Group> boxes;
     for (const int index : users.readers) {
       if (!patchwork.cut(parts_.groups[index], boxes, most)) return;

@@ -4,6 +4,7 @@
 
 #include "core/util.h"
 #include "plan/partitioner.h"
+#include "plan/pieces.h"
 
 namespace wootz::plan {
 namespace {
@@ -84,6 +85,37 @@ void Partitioner::copy_base(int index, int level) {
   needs_[base].requests.push_back(copy);
 }
 
+bool Partitioner::copy_around(int index, int level, const Layout& region) {
+  const Node& node = graph_.node(index);
+  const int base = graph_.inputs(index)[0];
+  const Node& update = graph_.node(graph_.inputs(index)[1]);
+  const bool may_be_donated = graph_[base].uses == 1 && !graph_[base].held && !facts_[base].private_work;
+  const auto rank = static_cast<int64_t>(node.shape.size());
+  if (!fusion_ || may_be_donated || update.size * 2 < node.size ||
+      update.size < 2 * rank * elements_per_kernel(graph_[index].device)) {
+    return false;
+  }
+  const Strides strides = row_major_strides(node.shape);
+  for (int axis = 0; axis < rank; ++axis) {
+    if (update.shape[axis] > 1 && region.strides[axis] != strides[axis]) return false;
+  }
+  // Each axis in turn peels a slab off either side of what is left.
+  Shape shape = node.shape;
+  int64_t corner = 0;
+  for (int axis = 0; axis < rank; ++axis) {
+    const int64_t first = region.offset / strides[axis] % node.shape[axis], last = first + update.shape[axis];
+    for (const auto& [from, to] : {std::pair{int64_t{0}, first}, {last, node.shape[axis]}}) {
+      if ((shape[axis] = to - from) == 0) continue;
+      const Layout slab{strides, corner + from * strides[axis]};
+      needs_[base].requests.push_back(
+          start_group(index, level, node.dtype, shape, slab, needs_[index].slot, slab));
+    }
+    shape[axis] = update.shape[axis];
+    corner += first * strides[axis];
+  }
+  return true;
+}
+
 int Partitioner::set_aside(int index, int level, int input) {
   const int base = graph_.inputs(index)[0];
   if (graph_[base].uses == 1 || graph_.node(input).size * 4 > graph_.node(base).size ||
@@ -98,7 +130,7 @@ int Partitioner::set_aside(int index, int level, int input) {
 }
 
 void Partitioner::place_update(int index, int level, int update, const Layout& region) {
-  copy_base(index, level);
+  if (!copy_around(index, level, region)) copy_base(index, level);
   const Request write = start_group(index, level, update, needs_[index].slot, region);
   if (const int aside = set_aside(index, level, update); aside >= 0) {
     load(write, aside);

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import wootz.core as mx
@@ -76,6 +78,22 @@ def test_every_update(dtype):
             got = getattr(put(values, dtype).at[mx.array(picks)], name)(put(update, dtype))
             assert got.dtype == getattr(mx, dtype)
             (assert_close if inexact else assert_equal)(got, expected)
+
+
+@pytest.mark.each_target
+@pytest.mark.parametrize("shape", [(1, 1025), (3, 20_000), (20_000, 3), (129, 255)], ids=str)
+def test_scatters_along_an_axis_check_every_index(shape):
+    rng = np.random.default_rng(0)
+    values = sample(rng, shape, "float32")
+    for axis, shift in itertools.product(range(2), range(2)):
+        order = np.argsort(rng.random(shape), axis) - shift * shape[axis]
+        expected = np.zeros_like(values)
+        np.put_along_axis(expected, order, values, axis)
+        x = mx.zeros(shape)
+        assert_equal(mx.put_along_axis(x, put(order, "int32"), put(values), axis), expected)
+        order[-1, -1] = -1 - shape[axis] if shift else shape[axis]
+        with pytest.raises(IndexError, match=str(order[-1, -1])):
+            mx.eval(mx.put_along_axis(x, put(order, "int32"), put(values), axis))
 
 
 def test_updates_of_special_values():
@@ -271,6 +289,9 @@ def test_copies_of_short_lines(dtype):
             lambda xp, x: xp.stack([x, x[::-1], x[:, ::-1]], 2),
             lambda xp, x: xp.concatenate([x[:, ::-1], x[:, :1], x[:, ::2]], 1),
             lambda xp, x: xp.repeat(x, 2, 1),
+            lambda xp, x: xp.maximum(x[:, :, None], x[:, None, ::-1]),
+            lambda xp, x: xp.minimum(xp.stack([x, x[::-1]], 1)[:, ::-1], x[:2]).swapaxes(1, 2),
+            lambda xp, x: x[xp.arange(2049) * 5 % x.shape[0] - 9],
             lambda xp, x: xp.tile(x, (1, 2)),
             lambda xp, x: xp.tril(xp.maximum(x, x[:, -1:]), -20),
         ]:

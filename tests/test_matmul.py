@@ -85,6 +85,17 @@ def test_products_of_integers(dtype):
         assert_equal(product, a @ b)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(1023, 3), (1024, 3), (3000, 31), (3000, 32)], ids=str)
+def test_tall_matrices_and_vectors(shape, dtype):
+    rng = np.random.default_rng(0)
+    (x, a), (u, b), (v, c) = (
+        matrix(rng, each, dtype) for each in [shape, (1, shape[0]), (shape[1], 1)]
+    )
+    assert_product(u @ x, b, a)
+    assert_product(x @ v, a, c)
+
+
 def test_small_products_in_a_batch_take_an_epilogue():
     x, a = matrix(np.random.default_rng(0), (900, 3, 5), "float32")
     result = x @ x.swapaxes(1, 2) + x[:, :, :3]

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <utility>
 
 #include "core/dtype.h"
+#include "core/util.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/copy.cpp"
@@ -209,7 +211,8 @@ void copy_tile(void* target, TileStrides t, const void* source, TileStrides f, i
   copy_elements(to, t, from, f, lines, lanes - done);
 }
 
-void copy_run(char* target, const char* source, int64_t bytes, const char* later, bool past_cache) {
+HWY_INLINE void copy_run(char* target, const char* source, int64_t bytes, const char* later,
+                         bool past_cache) {
   constexpr hn::ScalableTag<uint8_t> d;
   constexpr int64_t kWidth = hn::MaxLanes(d);
   auto* to = reinterpret_cast<uint8_t*>(target);
@@ -231,9 +234,31 @@ void copy_run(char* target, const char* source, int64_t bytes, const char* later
   partly(at, bytes - at);
 }
 
+void copy_runs(char* to, const char* from, const int64_t* offsets, int64_t item, int64_t count, int64_t bytes,
+               bool past_cache) {
+  const int64_t ahead = ceil_div(2048, std::max(bytes, 2 * kCacheLine));
+  const auto start = [&](int64_t i) { return from + offsets[std::min(i, count - 1)] * item; };
+  const auto short_runs = [&](auto word) {
+    // Two words, which may overlap.
+    for (int64_t i = 0; i < count; ++i, to += bytes) {
+      const char* source = from + offsets[i] * item;
+      prefetch_to_l2(start(i + ahead));
+      std::memcpy(to, source, word);
+      std::memcpy(to + bytes - word, source + bytes - word, word);
+    }
+  };
+  using std::integral_constant;
+  if (bytes >= 2 && bytes <= 4) return short_runs(integral_constant<size_t, 2>());
+  if (bytes > 4 && bytes <= 8) return short_runs(integral_constant<size_t, 4>());
+  if (bytes > 8 && bytes <= 16) return short_runs(integral_constant<size_t, 8>());
+  if (bytes > 16 && bytes <= 32) return short_runs(integral_constant<size_t, 16>());
+  for (int64_t i = 0; i < count; ++i) copy_run(to + i * bytes, start(i), bytes, start(i + ahead), past_cache);
+}
+
 }  // namespace
 
 RunCopy choose_run_copy() { return copy_run; }
+RunsCopy choose_runs_copy() { return copy_runs; }
 
 TileCopy choose_tile_copy(size_t item) {
   return with_word_type(item, []<class T>(T) -> TileCopy { return copy_tile<T>; });
@@ -247,6 +272,9 @@ namespace wootz::cpu {
 
 HWY_EXPORT(choose_run_copy);
 RunCopy run_copy() { return HWY_DYNAMIC_DISPATCH(choose_run_copy)(); }
+
+HWY_EXPORT(choose_runs_copy);
+RunsCopy runs_copy() { return HWY_DYNAMIC_DISPATCH(choose_runs_copy)(); }
 
 HWY_EXPORT(choose_tile_copy);
 TileCopy tile_copy(size_t item) { return HWY_DYNAMIC_DISPATCH(choose_tile_copy)(item); }

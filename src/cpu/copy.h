@@ -25,4 +25,9 @@ TileCopy tile_copy(size_t item);
 using RunCopy = void (*)(char* to, const char* from, int64_t bytes, const char* later, bool past_cache);
 RunCopy run_copy();
 
+/// Puts `count` runs of `bytes` end to end. Run i starts `offsets[i]` elements of `item` bytes into `from`.
+using RunsCopy = void (*)(char* to, const char* from, const int64_t* offsets, int64_t item, int64_t count,
+                          int64_t bytes, bool past_cache);
+RunsCopy runs_copy();
+
 }  // namespace wootz::cpu

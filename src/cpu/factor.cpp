@@ -53,6 +53,24 @@ void eliminate(T* a, int m, int n, int* swaps) {
   }
 }
 
+/// As potrf. Returns whether the matrix is positive definite.
+template <class T>
+bool take_root(T* a, int n) {
+  for (int k = 0; k < n; ++k) {
+    T* column = a + k * n;
+    if (!(std::real(column[k]) > 0)) return false;
+    const auto root = std::sqrt(std::real(column[k]));
+    column[k] = root;
+    for (int i = k + 1; i < n; ++i) column[i] /= root;
+    for (int j = k + 1; j < n; ++j) {
+      T factor = column[j];
+      if constexpr (!std::is_arithmetic_v<T>) factor = std::conj(factor);
+      for (int i = j; i < n; ++i) a[j * n + i] -= column[i] * factor;
+    }
+  }
+  return true;
+}
+
 /// As trsm, for `n` right-hand sides of `m` elements.
 template <class T>
 void substitute(const family::Factor& how, const T* triangle, T* b, int m, int n) {
@@ -86,8 +104,8 @@ class Factor final : public CpuKernel {
 
   void run(const Arguments& arguments) const override {
     // OpenBLAS shares a smaller matrix among its threads at a loss.
-    constexpr int kSmall = 256;
-    constexpr int64_t kWorkPerTask = 1 << 14;
+    constexpr int kSmall = 512;
+    constexpr int64_t kWorkPerTask = 1 << 12;
     static const auto set_threads =
         reinterpret_cast<void (*)(int)>(openblas().find("openblas_set_num_threads"));
     // Its threads spin as they wait for each other, so more of them than cores take a thousand times as long.
@@ -148,8 +166,8 @@ class Factor final : public CpuKernel {
       T* a = std::copy_n(given, size, at.output(0)) - size;
       if (how_.kind == Kind::Lu) return lu(at, a);
       if (how_.kind == Kind::Solve) return solve(at, a);
-      fortran(routine_, "L", n_, a, n_, info);
-      return require(info == 0, at, "is not positive definite");
+      if (n_ > kTiny) fortran(routine_, "L", n_, a, n_, info);
+      return require(n_ > kTiny ? info == 0 : take_root(a, n_), at, "is not positive definite");
     }
     std::vector<T> a(given, given + size);
     if (how_.kind == Kind::Qr) return qr(at, a.data());

@@ -41,7 +41,7 @@ class Fused final : public CpuKernel {
         named_(named),
         places_(kernel_.code.size()) {
     outer_ = kernel_.outer_shape();
-    inner_ = kernel_.inner_shape();
+    inner_ = tiling_.parts > 1 ? Shape{kernel_.shape.back()} : kernel_.inner_shape();
     padded_rows_ = round_up(tiling_.rows, setup_.width);
     build();
   }
@@ -129,18 +129,20 @@ class Fused final : public CpuKernel {
     Fold fold{value, pass, finds_position(reduce.reducer), fold_code(reduce.reducer, lane, setup_.lanes),
               totals_code(reduce.reducer, lane)};
     fold.values = fold.positions ? add_scratch(padded_rows_, lane) : places_[value];
+    fold.totals = scratch_.add(tiling_.rows * static_cast<int64_t>(sizeof(Total)));
     if (tiling_.packed) {
       // The sweep only leaves the elements in scratch.
-      fold.partials = add_scratch(padded_rows_ * tiling_.length + setup_.width, lane);
+      fold.partials =
+          add_scratch((tiling_.across ? tiling_.rows : padded_rows_) * tiling_.length + setup_.width, lane);
       builder.fold(reduce.args[0], reduce.reducer, setup_.machine.store(lane, setup_.lanes, false),
-                   in_scratch(fold.partials, lane, tiling_.length, 1), {});
+                   {Home::Scratch, lane, {tiling_.across ? tiling_.rows : tiling_.length, 1}, fold.partials},
+                   {});
       return folds_.push_back(fold);
     }
     fold.position_values = fold.positions ? add_scratch(padded_rows_, lane) : 0;
     fold.partials = tiling_.across ? fold.values : add_scratch(tiling_.rows * per_vector, lane);
     fold.position_partials = tiling_.across || !fold.positions ? fold.position_values
                                                                : add_scratch(tiling_.rows * per_vector, lane);
-    fold.totals = scratch_.add(tiling_.rows * static_cast<int64_t>(sizeof(Total)));
     const auto place = [&](int64_t offset) {
       return in_scratch(offset, lane, tiling_.across ? 1 : per_vector, 0);
     };
@@ -190,8 +192,9 @@ class Fused final : public CpuKernel {
 
     const TileShape of_rows{-1, row_axis(), 1, tiling_.rows};
     const TileShape of_elements =
-        tiling_.across ? TileShape{inner_axis(), row_axis(), tiling_.length, tiling_.rows}
-                       : TileShape{row_axis(), inner_axis(), tiling_.rows, tiling_.length, tiling_.packed};
+        tiling_.across ? TileShape{inner_axis(), row_axis(), tiling_.length, tiling_.rows, tiling_.packed}
+                       : TileShape{row_axis(),     inner_axis(),   tiling_.rows,
+                                   tiling_.length, tiling_.packed, tiling_.parts};
     const std::vector<Prefetch> prefetches = choose_prefetches(kernel_, tiling_, passes_.count);
     for (int now = 0; now <= 2 * passes_.count; ++now) {
       const bool rows = now % 2 == 0;
@@ -281,7 +284,8 @@ class Fused final : public CpuKernel {
           const Fold& fold = folds_[i];
           if (fold.pass != pass) continue;
           if (tiling_.packed) {
-            fold.code.packed(scratch + fold.partials, length, scratch + fold.values, rows.count);
+            (tiling_.across ? fold.code.packed_columns : fold.code.packed)(scratch + fold.partials, length,
+                                                                           scratch + fold.values, rows.count);
           } else if (!tiling_.across) {
             fold.code.collapse(scratch + fold.partials, scratch + fold.position_partials,
                                scratch + fold.values, scratch + fold.position_values, rows.count);

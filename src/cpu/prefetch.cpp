@@ -40,14 +40,23 @@ std::vector<Prefetch> choose_prefetches(const FusedKernel& kernel, const Tiling&
                          ? busiest
                          : passes - 1 - static_cast<int>(chosen.size()) % std::max(passes - 1, 1);
     const auto ask = [&](int64_t line_stride, int64_t elements_ahead) {
-      chosen.push_back(
-          {pass, {Place::Home::Buffer, each.dtype, {line_stride, 1}, elements_ahead * item, each.access}});
+      chosen.push_back({pass,
+                        {Place::Home::Buffer,
+                         each.dtype,
+                         {line_stride, 1},
+                         elements_ahead * item,
+                         each.access,
+                         tiling.length}});
     };
     const int64_t next_row = strides[kernel.outer_rank - 1];
     const int64_t next_element = strides.back();
     const bool end_to_end = next_element == 1 && next_row == tiling.length;
     if (tiling.packed) {
-      if (end_to_end) ask(next_row, kBytesAhead / item);
+      // A stage takes a whole tile before the machine starts on it.
+      const int64_t line = tiling.across ? tiling.rows : tiling.parts * tiling.length;
+      if ((tiling.across ? next_element : next_row) == line && (tiling.across || next_element == 1) &&
+          (tiling.parts == 1 || strides[kernel.outer_rank] == tiling.length))
+        ask(line, std::max(kBytesAhead / item, tiling.rows * tiling.parts * tiling.length));
     } else if (tiling.across) {
       if (end_to_end) ask(tiling.rows, 2 * tiling.rows * tiling.length);
       if (next_row == 1 && !end_to_end && passes == 1)

@@ -21,6 +21,8 @@ constexpr int64_t kLongestKeptRow = 1 << 18, kCostlyWork = 8;
 constexpr int64_t kTransposedRun = 256;
 // Unaligned rows can bypass the cache only in runs so long that their tile is in L2.
 constexpr int64_t kUnalignedRun = 1024;
+// Starting a smaller tile takes longer than running it.
+constexpr int64_t kSmallTile = 512;
 // A float32 lane adds up about this many values before they go to a double.
 constexpr int64_t kLongestRun = 128;
 // The cost, in additions, of a task that is worth handing to another thread.
@@ -38,11 +40,11 @@ void each_access(const FusedKernel& kernel, Visit visit) {
 }
 
 /// The outer axis along which some access that is scattered along the row is adjacent. Else the
-/// last, unless that makes tiles so small that starting them takes longer than running them.
-size_t row_axis_of_map(const FusedKernel& kernel) {
-  constexpr int64_t kSmallTile = 512;
+/// last, unless that makes small tiles.
+size_t row_axis_of_map(const FusedKernel& kernel, int64_t per_lane) {
   size_t chosen = kernel.outer_rank - 1;
-  for (size_t axis = chosen; axis-- > 0 && kernel.shape[chosen] * kernel.shape.back() < kSmallTile;)
+  for (size_t axis = chosen;
+       axis-- > 0 && kernel.shape[chosen] * element_count(kernel.inner_shape()) < per_lane * kSmallTile;)
     chosen = kernel.shape[axis] > kernel.shape[chosen] ? axis : chosen;
   each_access(kernel, [&](const Strides& strides) {
     const auto* adjacent = std::find(strides.begin(), strides.begin() + kernel.outer_rank, 1);
@@ -72,16 +74,37 @@ bool sums_columns(const FusedKernel& kernel) {
          kernel.strides_of(load->access).back() != 1;
 }
 
+bool finds_positions(const FusedKernel& kernel) {
+  return std::ranges::any_of(kernel.code, [](const Instruction& each) {
+    return each.kind == Instruction::Kind::Reduce && finds_position(each.reducer);
+  });
+}
+
+bool has_counter(const FusedKernel& kernel) {
+  return std::ranges::any_of(kernel.code,
+                             [](const Instruction& each) { return each.kind == Instruction::Kind::Index; });
+}
+
+/// Whether a map's last two axes are so short that they should make one row. Apart, each would touch a
+/// piece of every cache line, or of every page.
+bool has_row_of_two_axes(const FusedKernel& kernel) {
+  // Each part is staged by a call of its own, which can turn only what fits in a vector.
+  constexpr int64_t kMostParts = 16, kLargestTurned = 16;
+  const size_t rank = kernel.shape.size();
+  if (rank < 3 || kernel.shape[rank - 2] > kMostParts || has_counter(kernel)) return false;
+  const int64_t length = kernel.shape[rank - 2] * kernel.shape.back();
+  bool turned = false;
+  each_access(kernel, [&](const Strides& strides) { turned = turned || std::abs(strides.back()) > 1; });
+  return length <= (turned ? kLargestTurned : kSmallTile / 2);
+}
+
 /// A tile has only the last of a row's axes. If that is very short, the nearest longer one takes its
 /// place, unless the reduction reports positions.
 void lengthen_tiles(FusedKernel& kernel) {
   constexpr int64_t kShort = 8;
-  const auto finds = [](const Instruction& each) {
-    return each.kind == Instruction::Kind::Reduce && finds_position(each.reducer);
-  };
   size_t axis = kernel.shape.size() - 1;
   while (axis > kernel.outer_rank && kernel.shape[axis] < kShort) --axis;
-  if (kernel.shape[axis] >= kShort && std::ranges::none_of(kernel.code, finds))
+  if (kernel.shape[axis] >= kShort && !finds_positions(kernel))
     kernel.move_axis(axis, kernel.shape.size() - 1);
 }
 
@@ -141,20 +164,23 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& set
   const int64_t width = setup.width / per_lane;
   const bool map = kernel.is_map();
   if (kernel.shape.empty()) kernel.insert_axis(0);
-  if (map) kernel.outer_rank = kernel.shape.size() - 1;
+  Tiling tiling{};
+  if (map && has_row_of_two_axes(kernel)) tiling.parts = kernel.shape[kernel.shape.size() - 2];
+  if (map) kernel.outer_rank = kernel.shape.size() - (tiling.parts > 1 ? 2 : 1);
   if (kernel.outer_rank == 0) kernel.insert_axis(kernel.outer_rank++);
   const size_t row_axis = kernel.outer_rank - 1;
-  kernel.move_axis(map ? row_axis_of_map(kernel) : row_axis_of_reduction(kernel, width), row_axis);
+  kernel.move_axis(map ? row_axis_of_map(kernel, per_lane) : row_axis_of_reduction(kernel, width), row_axis);
   const bool columns = sums_columns(kernel);
   if (!map && columns) lengthen_tiles(kernel);
   const int64_t rows = kernel.shape[row_axis];
   const int64_t length = kernel.shape.back();
 
-  Tiling tiling{};
-  tiling.packed = map ? rows > 1 && length < 2 * width && length % width != 0
+  tiling.packed = map ? tiling.parts > 1 || (rows > 1 && length < 2 * width && length % width != 0)
                       : one_pass && length < width && rows > length && can_pack(kernel);
   tiling.across =
       !map && !tiling.packed && ((length < width * 3 / 4 && rows > length) || (columns && rows >= width / 2));
+  if (!map && columns && rows < width * 3 / 4 && length >= rows && !finds_positions(kernel))
+    tiling.across = tiling.packed = true;
   const size_t lane_axis = tiling.across ? row_axis : kernel.shape.size() - 1;
   const size_t line_axis = tiling.across ? kernel.shape.size() - 1 : row_axis;
   bool staged = false;
@@ -164,20 +190,22 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& set
     staged = staged || scattered;
     transposed = transposed || (scattered && strides[line_axis] == 1);
   });
-  staged = staged || std::ranges::any_of(kernel.code, [](const Instruction& each) {
-             return each.kind == Instruction::Kind::Index;
-           });
+  staged = staged || has_counter(kernel);
 
   // A transposed tile is in L1 twice: as it came, and turned.
   const auto rounds_that_fit = [&](int64_t others) {
     return std::max(kStagedElements / 2 / others / width, int64_t{1}) * width;
   };
-  if (tiling.across) {
+  if (tiling.across && tiling.packed) {
+    tiling.rows = rows;
+    tiling.length = std::min(length, kStagedElements / rows);
+  } else if (tiling.across) {
     tiling.length = std::min(length, one_pass ? kLongestRun : 2 * kLongestRun);
     tiling.rows = std::min(rows, staged || !one_pass ? rounds_that_fit(tiling.length) : kStagedElements);
   } else if (tiling.packed) {
     tiling.length = length;
-    tiling.rows = std::min(rows, std::max(per_lane * kStagedElements / 2 / length / 16, int64_t{2}) * 16);
+    tiling.rows = std::min(
+        rows, std::max(per_lane * kStagedElements / 2 / (tiling.parts * length) / 16, int64_t{2}) * 16);
   } else if (transposed && one_pass) {
     const bool long_runs = map && streams_unaligned_rows(kernel);
     tiling.rows = std::min(rows, long_runs ? kTransposedRun / 2 : kTransposedRun);
@@ -191,13 +219,14 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& set
     tiling.rows = std::clamp(elements / tiling.length, int64_t{1}, rows);
   }
 
-  const int64_t row_length = element_count(kernel.inner_shape());
+  const int64_t row_length = element_count(kernel.inner_shape()) / tiling.parts;
   tiling.chunks = row_length / length * ceil_div(length, tiling.length);
   tiling.keeps = tiling.chunks == 1 || (!one_pass && work_before_last_pass(kernel) >= kCostlyWork &&
                                         !tiling.across && tiling.rows == 1 && row_length <= kLongestKeptRow);
+  if (tiling.across && tiling.packed) tiling.keeps = false;
   tiling.row_tiles = element_count(kernel.outer_shape()) / rows * ceil_div(rows, tiling.rows);
   const int64_t tiles_per_task =
-      ceil_div(per_lane * kTaskWork, tiling.rows * tiling.length * work_per_element(kernel));
+      ceil_div(per_lane * kTaskWork, tiling.rows * tiling.parts * tiling.length * work_per_element(kernel));
   if (map) {
     tiling.splits = tiling.chunks;
   } else if (one_pass) {

@@ -12,8 +12,10 @@ struct Tiling {
   int64_t length;
   /// Vector lanes run across the rows instead of along them: for short rows and for columns.
   bool across = false;
-  /// Short rows are run end to end.
+  /// Short rows are run end to end; or with `across`, a few columns are.
   bool packed = false;
+  /// A packed row of a map may have two axes, if the first is this short. A tile then spans both.
+  int64_t parts = 1;
   /// A value that several passes need is made once.
   bool keeps = true;
   /// The tiles along one row, and the number of runs into which they are split among threads.

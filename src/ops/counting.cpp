@@ -21,6 +21,18 @@ int64_t count_now(const array& count) {
   }
 }
 
+/// How many of the `flags` are set before each block, and in all.
+std::pair<array, int64_t> count_blocks(const array& flags, Where s) {
+  constexpr int64_t kBlock = family::Nonzero::kBlock;
+  const array none = zeros({1}, flags.dtype(), s);
+  if (flags.size() <= kBlock) return {none, count_now(sum(flags, {}, false, s))};
+  const std::vector<array> parts = split(flags, Shape{flags.size() / kBlock * kBlock}, 0, s);
+  const array counts = concatenate(
+      {none, sum(reshape(parts[0], {-1, kBlock}, s), Axes{1}, false, s), sum(parts[1], {}, true, s)}, 0, s);
+  const array starts = cumsum(counts, 0, false, true, s);
+  return {starts, count_now(ops::slice_axis(starts, 0, starts.size() - 1, starts.size(), s))};
+}
+
 /// The sum of the `weights` in each of `length` bins, in their dtype.
 array tally(const array& bins, const array& weights, int64_t length, Where s) {
   // A CPU's threads can share the work only if each has bins of its own. So each row of this many
@@ -40,17 +52,10 @@ array tally(const array& bins, const array& weights, int64_t length, Where s) {
 }  // namespace
 
 std::vector<array> nonzero(const array& a, Where s) {
-  constexpr int64_t kBlock = family::Nonzero::kBlock;
   if (a.ndim() == 0) fail("nonzero: expected at least one axis, got a 0-d array");
   const array mask = flatten(astype(a, bool_, s), 0, -1, s);
   const Dtype dtype = ops::iota(a.size(), s).dtype();
-  const std::vector<array> parts = split(astype(mask, dtype, s), Shape{a.size() / kBlock * kBlock}, 0, s);
-  const array counts =
-      concatenate({zeros({1}, dtype, s), sum(reshape(parts[0], {-1, kBlock}, s), Axes{1}, false, s),
-                   sum(parts[1], {}, true, s)},
-                  0, s);
-  const array starts = cumsum(counts, 0, false, true, s);
-  const int64_t count = count_now(ops::slice_axis(starts, 0, starts.size() - 1, starts.size(), s));
+  const auto [starts, count] = count_blocks(astype(mask, dtype, s), s);
   array rest = ops::call("nonzero", std::make_shared<Family>(Family{family::Nonzero{}}), {mask, starts},
                          dtype, {count}, s);
 

@@ -84,17 +84,28 @@ class Product {
 
     const Shape shape = joined(batch, {a_.shape(-2), b_.shape(-1)});
     checked_element_count(op_, shape);
-    const array product = a_.shape(-1) == 0     ? zeros(shape, result, s_)
-                          : is_inexact(dtype()) ? make_array(primitive_, result, shape, s_, nodes)
-                                                : astype(whole_product(), result, s_);
+    const array product = a_.shape(-1) == 0 ? zeros(shape, result, s_)
+                          : is_fused_sum()  ? astype(fused_sum(), result, s_)
+                                            : make_array(primitive_, result, shape, s_, nodes);
     if (lhs_.ndim() > 1) batch.push_back(a_.shape(-2));
     if (rhs_.ndim() > 1) batch.push_back(b_.shape(-1));
     return reshape(product, batch, s_);
   }
 
  private:
-  /// Integers and bools have no GEMM, so theirs is a fused sum.
-  array whole_product() const {
+  /// Integers and bools have no GEMM. And a CPU's products with a vector put their lanes along the
+  /// side of the matrix that is adjacent, which is wasteful if that is short, as fused sums are not.
+  bool is_fused_sum() const {
+    constexpr int64_t kShort = 32, kLong = 1024;
+    if (!is_inexact(dtype())) return true;
+    if (s_.device.type != Device::cpu || !extras_.empty() || !is_floating(dtype()) ||
+        a_.ndim() + b_.ndim() > 4)
+      return false;
+    const int64_t m = a_.shape(0), k = a_.shape(1), n = b_.shape(1);
+    return (n == 1 && k < kShort && m >= kLong) || (m == 1 && n > 1 && n < kShort && k >= kLong);
+  }
+
+  array fused_sum() const {
     const auto wide = [&](const array& x, int axis) {
       return expand_dims(astype(x, widened(dtype()), s_), {axis}, s_);
     };

@@ -29,7 +29,7 @@ class Gather final : public CpuKernel {
     parallel_for(ceil_div(count, per_task), [&](int64_t task) {
       const int64_t last = std::min(count, (task + 1) * per_task);
       for (int64_t first = task * per_task; first < last; first += Picker::kBatch) {
-        int64_t offsets[Picker::kBatch];
+        Picker::Offsets offsets;
         const int64_t batch = std::min(Picker::kBatch, last - first);
         picker_.locate(arguments, first, batch, offsets);
         move(arguments.buffers[out_] + first * bytes, arguments.buffers[source_], offsets, batch, past_cache);
@@ -49,23 +49,16 @@ class Gather final : public CpuKernel {
       });
     }
     const int64_t bytes = picker_.run * item_;
-    const int64_t ahead = ceil_div(2048, std::max(bytes, 2 * kCacheLine));
-    for (int64_t i = 0; i < count; ++i, out += bytes) {
-      const char* from = source + offsets[i] * item_;
-      const char* later = source + offsets[std::min(i + ahead, count - 1)] * item_;
-      if (picker_.run_stride == 1) {
-        copy_bytes_(out, from, bytes, later, past_cache);
-      } else {
-        copy_(out, {0, 1}, from, {0, picker_.run_stride}, 1, picker_.run);
-      }
-    }
+    if (picker_.run_stride == 1) return copy_runs_(out, source, offsets, item_, count, bytes, past_cache);
+    for (int64_t i = 0; i < count; ++i, out += bytes)
+      copy_(out, {0, 1}, source + offsets[i] * item_, {0, picker_.run_stride}, 1, picker_.run);
   }
 
   Picker picker_;
   int source_, out_;
   int64_t item_;
   TileCopy copy_;
-  RunCopy copy_bytes_ = run_copy();
+  RunsCopy copy_runs_ = runs_copy();
 };
 
 }  // namespace

@@ -39,24 +39,31 @@ HWY_INLINE V combine_vectors(V old, V value) {
   if constexpr (kMode >= Mode::Min) return extreme<kMode == Mode::Max>(old, value);
 }
 
+/// Without `from`, the values lie on one line from `source` on. Picks that are `far` miss the cache.
 template <Mode kMode, class T>
 void update_picks(const Picker& picker, char* target, const int64_t* to, const char* source,
-                  const int64_t* from, int64_t count) {
-  // Picks are far apart, so each is asked for this many before its turn.
+                  const int64_t* from, int64_t count, bool far) {
+  // Such a pick is asked for this many before its turn.
   constexpr int64_t kAhead = 16;
   auto* out = reinterpret_cast<T*>(target);
   const auto* values = reinterpret_cast<const T*>(source);
   const int64_t run = picker.run, out_step = picker.run_stride, step = picker.beside_stride;
+  const int64_t apart = picker.beside_step();
   if (run == 1) {
-    for (int64_t i = 0; i < count; ++i) {
-      __builtin_prefetch(out + to[std::min(i + kAhead, count - 1)]);
-      out[to[i]] = combine_elements<kMode>(out[to[i]], values[from[i]]);
-    }
-    return;
+    const auto each = [&](auto value_of) HWY_ATTR {
+      const auto update = [&](int64_t i)
+                              HWY_ATTR { out[to[i]] = combine_elements<kMode>(out[to[i]], value_of(i)); };
+      int64_t i = 0;
+      for (; far && i + kAhead < count; ++i) __builtin_prefetch(out + to[i + kAhead]), update(i);
+      HWY_UNROLL(4)
+      for (; i < count; ++i) update(i);
+    };
+    return from != nullptr ? each([&](int64_t i) { return values[from[i]]; })
+                           : each([&](int64_t i) { return values[i * apart]; });
   }
   for (int64_t i = 0; i < count; ++i) {
     T* line = out + to[i];
-    const T* given = values + from[i];
+    const T* given = values + (from != nullptr ? from[i] : i * apart);
     int64_t j = 0;
     if constexpr (std::is_arithmetic_v<T>) {
       const Tag<T> d;
@@ -72,17 +79,6 @@ void update_picks(const Picker& picker, char* target, const int64_t* to, const c
 }
 
 }  // namespace
-
-/// Widens `low` and `high` to take in the offsets.
-void widen_span(const int64_t* offsets, int64_t count, int64_t& low, int64_t& high) {
-  const Tag<int64_t> d;
-  auto lows = hn::Set(d, low), highs = hn::Set(d, high);
-  for (int64_t i = 0; i < count; i += kLanes<int64_t>) {
-    const auto some = hn::LoadNOr(hn::Set(d, offsets[0]), d, offsets + i, count - i);
-    lows = hn::Min(lows, some), highs = hn::Max(highs, some);
-  }
-  low = hn::ReduceMin(d, lows), high = hn::ReduceMax(d, highs);
-}
 
 auto choose_update(Mode mode, Dtype dtype) {
   if (mode == Mode::Assign)
@@ -107,7 +103,6 @@ namespace wootz::cpu {
 namespace {
 
 HWY_EXPORT(choose_update);
-HWY_EXPORT(widen_span);
 
 Picker picker_for(const family::Scatter& family, const CallKernel& call) {
   Layout values = call.inputs[1].layout;
@@ -126,56 +121,58 @@ class Scatter final : public CpuKernel {
       : picker_(picker_for(family, call)),
         update_(HWY_DYNAMIC_DISPATCH(choose_update)(family.mode, call.outputs[0].dtype)),
         values_(call.inputs[1].buffer),
-        out_(call.outputs[0].buffer) {
+        out_(call.outputs[0].buffer),
+        item_(static_cast<int64_t>(size_of(call.outputs[0].dtype))) {
+    constexpr int64_t kBytesInL2 = 512 << 10;
+    far_ = element_count(call.outputs[0].shape) * item_ > kBytesInL2;
     // Short picks are worth sharing only if they miss the cache, and only among a few.
     constexpr int64_t kBytesPerShare = 1 << 17, kCachedBytes = 8 << 20, kSharesOfShortPicks = 4;
-    const auto item = static_cast<int64_t>(size_of(call.outputs[0].dtype));
-    const int64_t most = picker_.run * item >= 2 * kCacheLine                         ? thread_count()
-                         : element_count(call.outputs[0].shape) * item > kCachedBytes ? kSharesOfShortPicks
-                                                                                      : 1;
-    shares_ = std::clamp<int64_t>(picker_.count * picker_.run * item / kBytesPerShare, 1,
+    const int64_t most = picker_.run * item_ >= 2 * kCacheLine                         ? thread_count()
+                         : element_count(call.outputs[0].shape) * item_ > kCachedBytes ? kSharesOfShortPicks
+                                                                                       : 1;
+    shares_ = std::clamp<int64_t>(picker_.count * picker_.run * item_ / kBytesPerShare, 1,
                                   std::min<int64_t>(most, thread_count()));
   }
 
   void run(const Arguments& arguments) const override {
-    constexpr int64_t kPicksPerTask = 64 * Picker::kBatch;
-    const int64_t count = picker_.count;
-    const int64_t per_task = picker_.row < count ? round_up(kPicksPerTask, picker_.row) : kPicksPerTask;
-    const int64_t tasks = ceil_div(count, per_task);
-    const auto in_batches = [&](int64_t first, int64_t last, auto use) {
-      int64_t to[Picker::kBatch];
-      for (last = std::min(last, count); first < last; first += Picker::kBatch) {
-        picker_.locate(arguments, first, std::min(Picker::kBatch, last - first), to);
-        use(first, std::min(Picker::kBatch, last - first), to);
-      }
-    };
+    constexpr int64_t kPicksPerTask = 1 << 14;
+    const int64_t count = picker_.count, row = picker_.row;
+    const int64_t per_task = round_up(kPicksPerTask, row), tasks = ceil_div(count, per_task);
     // The output may be the base's own buffer, which a bad index must leave as it was.
-    std::vector<std::pair<int64_t, int64_t>> spans(tasks);
+    std::vector<Reach> spans(tasks);
     parallel_for(tasks, [&](int64_t task) {
-      int64_t low = INT64_MAX, high = INT64_MIN;
-      in_batches(task * per_task, (task + 1) * per_task, [&](int64_t, int64_t batch, const int64_t* to) {
-        HWY_DYNAMIC_DISPATCH(widen_span)(to, batch, low, high);
-      });
-      spans[task] = {low, high};
+      spans[task] =
+          picker_.check(arguments, task * per_task / row, std::min(count, (task + 1) * per_task) / row);
     });
-    const auto overlaps = [](const auto& earlier, const auto& later) {
-      return earlier.second >= later.first;
+    const auto overlaps = [](const Reach& earlier, const Reach& later) {
+      return earlier.highest >= later.lowest;
     };
-    const bool by_rows = tasks >= shares_ && std::ranges::adjacent_find(spans, overlaps) == spans.end();
-    parallel_for(by_rows ? tasks : shares_, [&](int64_t part) {
-      in_batches(by_rows ? part * per_task : 0, by_rows ? (part + 1) * per_task : count,
-                 [&](int64_t first, int64_t batch, int64_t* to) {
-                   int64_t from[Picker::kBatch];
-                   picker_.locate_beside(first, batch, from);
-                   if (!by_rows && shares_ > 1) batch = keep_share(part, to, from, batch);
-                   update_(picker_, arguments.buffers[out_], to, arguments.buffers[values_], from, batch);
-                 });
-    });
+    if (tasks >= shares_ && std::ranges::adjacent_find(spans, overlaps) == spans.end()) {
+      parallel_for(tasks, [&](int64_t task) {
+        update(arguments, task * per_task, std::min(count, (task + 1) * per_task), -1);
+      });
+    } else {
+      parallel_for(shares_, [&](int64_t share) { update(arguments, 0, count, shares_ > 1 ? share : -1); });
+    }
   }
 
   std::string listing() const override { return picker_.listing(); }
 
  private:
+  /// Makes the picks from `first` to before `last`: those in one share, or all if that is -1.
+  void update(const Arguments& arguments, int64_t first, int64_t last, int64_t share) const {
+    for (; first < last; first += Picker::kBatch) {
+      Picker::Offsets to, from;
+      int64_t batch = std::min(Picker::kBatch, last - first);
+      picker_.locate(arguments, first, batch, to);
+      const std::optional<int64_t> line = share < 0 ? picker_.line_beside(first, batch) : std::nullopt;
+      if (!line) picker_.locate_beside(first, batch, from);
+      if (share >= 0) batch = keep_share(share, to, from, batch);
+      update_(picker_, arguments.buffers[out_], to, arguments.buffers[values_] + line.value_or(0) * item_,
+              line ? nullptr : from, batch, far_);
+    }
+  }
+
   int64_t keep_share(int64_t share, int64_t* to, int64_t* from, int64_t count) const {
     // 2^32 over the golden ratio spreads any regular pattern of lines evenly.
     constexpr uint32_t kSpread = 0x9E3779B9;
@@ -190,8 +187,10 @@ class Scatter final : public CpuKernel {
   }
 
   Picker picker_;
-  void (*update_)(const Picker&, char*, const int64_t*, const char*, const int64_t*, int64_t);
+  void (*update_)(const Picker&, char*, const int64_t*, const char*, const int64_t*, int64_t, bool);
   int values_, out_;
+  int64_t item_;
+  bool far_;
   int64_t shares_;
 };
 

@@ -37,7 +37,14 @@ bool has_byte_step(const FusedKernel& kernel, const Instruction& each) {
 
 bool is_streamed(const FusedKernel& kernel, const Store& store) {
   const auto item = static_cast<int64_t>(size_of(kernel.code[store.value].dtype));
-  return distinct_elements(kernel.shape, kernel.strides_of(store.access)) * item >= kStreamFrom;
+  // With no large input to push it out, twice as much stays.
+  const Instruction* load = kernel.main_load();
+  const int64_t bytes = distinct_elements(kernel.shape, kernel.strides_of(store.access)) * item;
+  const bool reads_little =
+      kernel.code[0].kind != Kind::Product &&
+      (load == nullptr ||
+       distinct_elements(kernel.shape, kernel.strides_of(load->access)) < kStreamFrom / 64);
+  return bytes >= (reads_little ? 2 : 1) * kStreamFrom;
 }
 
 MachineSetup::MachineSetup(const FusedKernel& kernel) {
@@ -76,6 +83,7 @@ SweepBuilder::SweepBuilder(const FusedKernel& kernel, const MachineSetup& setup,
   sweep_.machine_ = machine_;
   sweep_.width_ = setup.width;
   sweep_.packed_ = tile.packed;
+  sweep_.parts_ = tile.parts;
   sweep_.ports_.push_back({});
 }
 
@@ -84,7 +92,8 @@ Place SweepBuilder::place_of(const Access& access, Dtype dtype) const {
   return {.home = access.buffer < 0 ? Home::Counter : Home::Buffer,
           .dtype = dtype,
           .strides = {tile_.line_axis < 0 ? 0 : strides[tile_.line_axis], strides[tile_.lane_axis]},
-          .access = access};
+          .access = access,
+          .part_stride = tile_.parts > 1 ? strides[tile_.lane_axis - 1] : 0};
 }
 
 void SweepBuilder::provide(int value, const Place& place) { values_[value].given = place; }
@@ -109,16 +118,22 @@ void SweepBuilder::prefetch(const Place& place) {
   emit(machine_.prefetch(place.dtype, setup_.lanes), "prefetch", add_port(place, true));
 }
 
+bool SweepBuilder::is_adjacent(const Place& place) const {
+  return (place.strides.lane == 1 || tile_.lanes == 1) &&
+         (tile_.parts == 1 || place.part_stride == tile_.lanes) &&
+         (!tile_.packed || place.strides.line == tile_.parts * tile_.lanes);
+}
+
 int SweepBuilder::add_port(const Place& place, bool output) {
   const int index = static_cast<int>(sweep_.ports_.size());
   const auto item = static_cast<int64_t>(size_of(place.dtype));
   const auto [line, lane] = place.strides;
   Sweep::Port port{.place = place, .output = output, .line_bytes = line * item, .lane_bytes = lane * item};
 
-  const bool repeated = lane == 0 && (!tile_.packed || line == 0) && !(output && place.home == Home::Buffer);
-  const bool adjacent = (lane == 1 || tile_.lanes == 1) && (!tile_.packed || line == tile_.lanes);
-  if (place.home == Home::Counter || !(repeated || adjacent)) {
-    const int64_t pitch = tile_.packed ? tile_.lanes : round_up(tile_.lanes, setup_.width);
+  const bool repeated = lane == 0 && (!tile_.packed || (line == 0 && place.part_stride == 0)) &&
+                        !(output && place.home == Home::Buffer);
+  if (place.home == Home::Counter || !(repeated || is_adjacent(place))) {
+    const int64_t pitch = tile_.packed ? tile_.parts * tile_.lanes : round_up(tile_.lanes, setup_.width);
     const bool one_line = line == 0 && !tile_.packed;
     port.stage = scratch_.add(kCacheLine + ((one_line ? 1 : tile_.lines) * pitch + setup_.width) * item);
     port.copy = tile_copy(item);
@@ -354,9 +369,7 @@ void SweepBuilder::deliver(const Result& result) {
 /// Whether the sweep is one load and one store, which has no need of the machine to bypass the cache.
 bool SweepBuilder::only_moves() const {
   if (stores_.size() != 1 || kernel_.code.size() != 1 || kernel_.code[0].kind != Kind::Load) return false;
-  const Result& store = stores_[0];
-  return sweep_.ports_.size() == 1 && (!store.past_cache || store.place.strides.lane != 1 ||
-                                       (tile_.packed && store.place.strides.line != tile_.lanes));
+  return sweep_.ports_.size() == 1 && (!stores_[0].past_cache || !is_adjacent(stores_[0].place));
 }
 
 Sweep SweepBuilder::build() && {

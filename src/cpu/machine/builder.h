@@ -34,6 +34,8 @@ struct TileShape {
   int64_t lanes;
   /// The lines are whole and short, and are to be run end to end.
   bool packed = false;
+  /// A packed line may take in the axis before its lanes too, which has this length. No counter can.
+  int64_t parts = 1;
 };
 
 /// Schedules a kernel's values on the accumulator machine. Say what is known and what is wanted,
@@ -78,6 +80,8 @@ class SweepBuilder {
     std::optional<Place> given, kept;
   };
 
+  /// Whether the machine can take a place's elements as they lie, one after the other.
+  bool is_adjacent(const Place& place) const;
   int add_port(const Place& place, bool output);
   void emit(StepCode code, std::string_view name, int port = 0);
   void count_uses(int value);

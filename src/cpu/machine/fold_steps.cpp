@@ -122,7 +122,7 @@ struct Fold {
   }
 
   template <int kWays = 4>
-  static void packed(const void* elements, int64_t length, void* values, int64_t rows) {
+  static void packed(void* elements, int64_t length, void* values, int64_t rows) {
     const T* from = static_cast<const T*>(elements);
     const auto each_group = [&](auto ways, const auto& vector) HWY_ATTR {
       for (int64_t row = 0; row < rows; row += kLanes<T>, from += kLanes<T> * length)
@@ -151,6 +151,22 @@ struct Fold {
     }
   }
 
+  /// The lower half of the matrix joins the upper until one line is left, so no lane is idle.
+  static void packed_columns(void* elements, int64_t length, void* values, int64_t rows) {
+    T* upper = static_cast<T*>(elements);
+    for (; length > 1; length -= length / 2) {
+      const int64_t count = length / 2 * rows;
+      const T* lower = upper + length * rows - count;
+      const auto joined = [&](int64_t i)
+                              HWY_ATTR { return combine(hn::Load(d, upper + i), hn::LoadU(d, lower + i)); };
+      int64_t i = 0;
+      for (; i + kLanes<T> <= count; i += kLanes<T>) hn::Store(joined(i), d, upper + i);
+      hn::Store(hn::IfThenElse(hn::FirstN(d, count - i), joined(i), hn::Load(d, upper + i)), d, upper + i);
+    }
+    for (int64_t i = 0; i < rows; i += kLanes<T>)
+      hn::Store(hn::Load(d, upper + i), d, static_cast<T*>(values) + i);
+  }
+
   static void reset(void* values, int64_t count) {
     for (int64_t i = 0; i < count; i += kLanes<T>) hn::Store(identity(), d, static_cast<T*>(values) + i);
   }
@@ -161,8 +177,11 @@ struct Fold {
     FoldCode made{step_of<along, kEntries>(),
                   lanes == Lanes::Wide ? step_of<across<kWideCount>, kEntries>()
                                        : step_of<across<kRegisters>, kEntries>(),
-                  collapse, nullptr, reset};
-    if constexpr (!kPositions) made.packed = packed<>;
+                  collapse,
+                  nullptr,
+                  nullptr,
+                  reset};
+    if constexpr (!kPositions) made.packed = packed<>, made.packed_columns = packed_columns;
     return made;
   }
 };

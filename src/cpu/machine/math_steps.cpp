@@ -58,7 +58,7 @@ StepCode steps_for(Op op) {
     case Op::Arccosh: return rare<T, M::arccosh>();
     case Op::Arctanh: return rare<T, M::arctanh>();
     case Op::Erfinv: return rare<T, M::erfinv>();
-    case Op::Power: return step_of<looped<T, Power<T>::power, true>>();
+    case Op::Power: return step_of<Power<T>::step>();
     case Op::LogAddExp: return step_of<looped<T, M::logaddexp, true>>();
     case Op::Arctan2: return step_of<looped<T, M::arctan2, true>>();
     default: return nullptr;

@@ -35,14 +35,17 @@ struct Power {
     return {high, hn::MulAdd(a, b.low, hn::MulSub(a, b.high, high))};
   }
 
-  /// log(1 + f) = 2s + 2s^3 / 3 + 2s^5 / 5 + ..., where s = f / (2 + f).
-  static HWY_INLINE Long log(V x) {
-    V e;
-    const V f = M::split_exponent(x, e);
+  /// f / (2 + f).
+  static HWY_INLINE Long quotient(V f) {
     const Long divisor = sum(k(2), f);
     const V inverse = hn::Div(k(1), divisor.high);
     const V s = hn::Mul(f, inverse);
-    const V s_low = hn::Mul(hn::NegMulAdd(s, divisor.low, hn::NegMulAdd(s, divisor.high, f)), inverse);
+    return {s, hn::Mul(hn::NegMulAdd(s, divisor.low, hn::NegMulAdd(s, divisor.high, f)), inverse)};
+  }
+
+  /// log(2^e (1 + f)). For that quotient s, log(1 + f) = 2s + 2s^3 / 3 + 2s^5 / 5 + ...
+  static HWY_INLINE Long log(Long ratio, V e) {
+    const auto [s, s_low] = ratio;
     const V z = hn::Mul(s, s);
     const Long cube = product(s, {z, hn::MulSub(s, s, z)});
     const Long second = product(k(2.0 / 3), cube);
@@ -57,21 +60,24 @@ struct Power {
     return sum(whole.high, hn::Add(hn::MulAdd(e, k(M::kLn2Low), series.low), hn::Add(whole.low, rest)));
   }
 
-  static HWY_INLINE V exp(Long x) {
+  /// Splits x into n log(2) + r, and returns r.
+  static HWY_INLINE Long reduce(Long x, V& n) {
     const V bounded = M::at_least(M::at_most(x.high, M::kExpBeyond), -M::kExpBeyond);
-    const V n = M::nearest_whole(bounded, std::numbers::log2e);
-    const Long r = sum(hn::NegMulAdd(n, k(M::kLn2High), bounded),
-                       hn::NegMulAdd(n, k(M::kLn2Low), hn::IfThenElseZero(hn::Eq(bounded, x.high), x.low)));
+    n = M::nearest_whole(bounded, std::numbers::log2e);
+    return sum(hn::NegMulAdd(n, k(M::kLn2High), bounded),
+               hn::NegMulAdd(n, k(M::kLn2Low), hn::IfThenElseZero(hn::Eq(bounded, x.high), x.low)));
+  }
+
+  /// 2^n exp(r).
+  static HWY_INLINE V exp(Long r, V n) {
     const Long linear = sum(k(1), r.high);
     const V rest =
         hn::MulAdd(hn::Mul(r.high, r.high), M::exp_tail(r.high), hn::MulAdd(r.low, linear.high, linear.low));
     return M::scaled(hn::Add(linear.high, rest), n);
   }
 
-  static HWY_INLINE V power(V x, V y) {
-    if (!HWY_NATIVE_FMA) return by_lanes(x, y, [](T a, T b) { return std::pow(a, b); });
-    const Long logarithm = log(hn::Abs(x));
-    const V size = exp(product(y, {M::with_log_limits(hn::Abs(x), logarithm.high), logarithm.low}));
+  /// x^y, given the `size` that exp(y log |x|) comes to.
+  static HWY_INLINE V with_sign(V x, V y, V size) {
     if (HWY_LIKELY(hn::AllTrue(d, hn::And(hn::Gt(x, k(0)), hn::Eq(size, size))))) return size;
     const auto is_one =
         hn::Or(hn::Or(hn::Eq(y, k(0)), hn::Eq(x, k(1))), hn::And(hn::Eq(x, k(-1)), hn::IsInf(y)));
@@ -81,6 +87,32 @@ struct Power {
     const auto undefined = hn::AndNot(whole, hn::And(hn::Lt(x, k(0)), hn::IsFinite(x)));
     const V signed_size = hn::IfThenElse(odd, hn::CopySign(size, x), size);
     return hn::IfThenElse(is_one, k(1), hn::IfThenElse(undefined, hn::NaN(d), signed_size));
+  }
+
+  static HWY_INLINE V by_library(V x, V y) {
+    return by_lanes(x, y, [](T a, T b) { return std::pow(a, b); });
+  }
+
+  /// In one loop, the chain of dependent operations would be too long for the CPU to overlap with the next.
+  static HWY_INLINE void step(State& s) {
+    if (!HWY_NATIVE_FMA) return looped<T, by_library, true>(s);
+    V values[kRegisters];
+    Long logarithms[kRegisters];
+    WOOTZ_EACH(i, kRegisters) values[i] = s.get<T>(i);
+    const auto exponent = [&](int64_t i) HWY_ATTR { return hn::LoadU(d, s.operand<T>() + i * kLanes<T>); };
+    const auto each = [&](auto stage) HWY_ATTR {
+      HWY_UNROLL(1)
+      for (int64_t i = 0; i * kLanes<T> < s.valid; ++i) stage(i, logarithms[i]);
+    };
+    V whole[kRegisters];
+    each([&](int64_t i, Long& x) HWY_ATTR { x = quotient(M::split_exponent(hn::Abs(values[i]), whole[i])); });
+    each([&](int64_t i, Long& x) HWY_ATTR { x = log(x, whole[i]); });
+    each([&](int64_t i, Long& x) HWY_ATTR {
+      x = reduce(product(exponent(i), {M::with_log_limits(hn::Abs(values[i]), x.high), x.low}), whole[i]);
+    });
+    each([&](int64_t i, Long& x)
+             HWY_ATTR { values[i] = with_sign(values[i], exponent(i), exp(x, whole[i])); });
+    WOOTZ_EACH(i, kRegisters) s.set(i, values[i]);
   }
 };
 

@@ -47,7 +47,9 @@ struct FoldCode {
                    int64_t rows);
   /// Reduces `rows` rows that lie end to end. It reads and writes as if they filled whole vectors.
   /// Null for an Arg reducer.
-  void (*packed)(const void* elements, int64_t length, void* values, int64_t rows);
+  void (*packed)(void* elements, int64_t length, void* values, int64_t rows);
+  /// The same for rows that are the columns of a matrix, which it overwrites.
+  void (*packed_columns)(void* elements, int64_t length, void* values, int64_t rows);
   /// Fills whole vectors, to cover `count` values, with the identity.
   void (*reset)(void* values, int64_t count);
 };

@@ -6,7 +6,15 @@
 
 namespace wootz::cpu {
 
+namespace {
+
 using Home = Place::Home;
+
+Place stage_for(const Place& place, int64_t pitch, const Tile& tile) {
+  return {.home = Home::Scratch, .dtype = place.dtype, .strides = {pitch, 1}, .part_stride = tile.lanes};
+}
+
+}  // namespace
 
 char* Sweep::address_of(const Place& place, const Tile& tile) {
   switch (place.home) {
@@ -24,12 +32,24 @@ void Sweep::forget_staged(char* scratch) const {
   for (const int port : staged_) *reinterpret_cast<Staged*>(scratch + ports_[port].stage) = {};
 }
 
+int64_t Sweep::stage_pitch(const Port& port, const Tile& tile) const {
+  return packed_ ? parts_ * tile.lanes : port.line_bytes / port.lane_bytes;
+}
+
+void Sweep::copy_parts(TileCopy copy, char* target, const Place& to, const char* source, const Place& from,
+                       int64_t lines, int64_t lanes) const {
+  const auto item = static_cast<int64_t>(size_of(to.dtype));
+  for (int64_t part = 0; part < parts_; ++part) {
+    copy(target + part * to.part_stride * item, to.strides, source + part * from.part_stride * item,
+         from.strides, lines, lanes);
+  }
+}
+
 char* Sweep::stage_in(const Port& port, const Tile& tile) const {
   const Place& place = port.place;
   char* elements = tile.scratch + port.stage + kCacheLine;
   if (port.output) return elements;
-  const auto item = static_cast<int64_t>(size_of(place.dtype));
-  const int64_t pitch = packed_ ? tile.lanes : port.line_bytes / item;
+  const int64_t pitch = stage_pitch(port, tile);
   const int64_t lines = pitch == 0 ? 1 : tile.lines;
   auto& held = *reinterpret_cast<Staged*>(tile.scratch + port.stage);
   const char* source = place.home == Home::Counter ? nullptr : address_of(place, tile);
@@ -42,7 +62,7 @@ char* Sweep::stage_in(const Port& port, const Tile& tile) const {
   if (place.home == Home::Counter) {
     machine_.count(elements, pitch, place.dtype, first, place.strides, lines, tile.lanes);
   } else {
-    port.copy(elements, {pitch, 1}, source, place.strides, lines, tile.lanes);
+    copy_parts(port.copy, elements, stage_for(place, pitch, tile), source, place, lines, tile.lanes);
   }
   return elements;
 }
@@ -50,8 +70,7 @@ char* Sweep::stage_in(const Port& port, const Tile& tile) const {
 void Sweep::run(const Tile& tile) const {
   if (move_ != nullptr) {
     const Place &from = ports_[1].place, &to = ports_[2].place;
-    return move_(address_of(to, tile), to.strides, address_of(from, tile), from.strides, tile.lines,
-                 tile.lanes);
+    return copy_parts(move_, address_of(to, tile), to, address_of(from, tile), from, tile.lines, tile.lanes);
   }
   if (steps_.empty()) return;
   Pointers ports{nullptr};
@@ -59,7 +78,7 @@ void Sweep::run(const Tile& tile) const {
     ports.push_back(ports_[i].stage >= 0 ? stage_in(ports_[i], tile) : address_of(ports_[i].place, tile));
   }
   const int64_t lines = packed_ ? 1 : tile.lines;
-  const int64_t lanes = packed_ ? tile.lines * tile.lanes : tile.lanes;
+  const int64_t lanes = packed_ ? tile.lines * parts_ * tile.lanes : tile.lanes;
   const bool near_end = std::ranges::any_of(bounded_, [&](int index) {
     const Port& port = ports_[index];
     return runs_over(port, ports[index] + std::max<int64_t>((lines - 1) * port.line_bytes, 0), lanes - 1,
@@ -81,9 +100,8 @@ void Sweep::run(const Tile& tile) const {
   for (const int index : staged_) {
     const Port& port = ports_[index];
     if (!port.output) continue;
-    const int64_t pitch = packed_ ? tile.lanes : port.line_bytes / port.lane_bytes;
-    port.copy(address_of(port.place, tile), port.place.strides, tile.scratch + port.stage + kCacheLine,
-              {pitch, 1}, tile.lines, tile.lanes);
+    copy_parts(port.copy, address_of(port.place, tile), port.place, tile.scratch + port.stage + kCacheLine,
+               stage_for(port.place, stage_pitch(port, tile), tile), tile.lines, tile.lanes);
   }
 }
 

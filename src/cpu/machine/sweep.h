@@ -25,6 +25,8 @@ struct Place {
   TileStrides strides{0, 0};
   int64_t offset = 0;
   Access access{};
+  /// The step to the next part of a line, if lines have several.
+  int64_t part_stride = 0;
 };
 
 /// A piece of a kernel's index space, and what its places are relative to.
@@ -79,6 +81,11 @@ class Sweep {
   };
 
   static char* address_of(const Place& place, const Tile& tile);
+  /// The step between the lines of a port's stage.
+  int64_t stage_pitch(const Port& port, const Tile& tile) const;
+  /// Copies a tile between two places, each of which starts at the address before it.
+  void copy_parts(TileCopy copy, char* target, const Place& to, const char* source, const Place& from,
+                  int64_t lines, int64_t lanes) const;
   char* stage_in(const Port& port, const Tile& tile) const;
   /// Whether a round from `at` on would read beyond the end of the port's memory.
   bool runs_over(const Port& port, const char* line, int64_t at, const Tile& tile) const;
@@ -89,6 +96,8 @@ class Sweep {
   int64_t width_ = 0;
   /// A tile's lines are run as one, end to end.
   bool packed_ = false;
+  /// Each of those lines is this many runs of the tile's lanes.
+  int64_t parts_ = 1;
   std::vector<Step> steps_;
   /// If the sweep only moves port 1 to port 2, this does that with no steps and no stages.
   TileCopy move_ = nullptr;

@@ -160,3 +160,51 @@ def test_fused_gathers_compile(architecture, tmp_path, monkeypatch):
     x, indices = put(np.ones((70, 70))), put(np.ones((50, 37)), "int64")
     results = [program(mx, x, indices) for program, _ in PICKS.values()]
     assert mx.precompile(results, architecture=architecture) >= len(results) // 2
+
+
+def random_step(rng, side):
+    """A function of a library and two square arrays, which gives another."""
+    axis, shift, cut = rng.integers(2), rng.integers(-side, side), rng.integers(1, side // 4)
+    picks = rng.integers(-side, side, (side, side))
+
+    def update(xp, x, y):
+        x = xp.array(x)
+        x[cut:, : side - cut] = y[: side - cut, cut:]
+        return x
+
+    steps = [
+        lambda xp, x, y: x - y,
+        lambda xp, x, y: xp.maximum(x, y) % 7,
+        lambda xp, x, y: x.T,
+        lambda xp, x, y: x[::-1] + y[0],
+        lambda xp, x, y: xp.roll(x, int(shift), int(axis)),
+        lambda xp, x, y: xp.roll(x, 1, int(axis)) + y,
+        lambda xp, x, y: xp.concatenate([x[cut:] + 1, y[:cut]]),
+        lambda xp, x, y: xp.concatenate([x, -x], 1)[:, cut : cut + side],
+        lambda xp, x, y: xp.concatenate([x, y])[::2],
+        lambda xp, x, y: xp.pad(x, 1, mode="edge")[:-2, 2:] - y,
+        lambda xp, x, y: x.max(int(axis), keepdims=True) - y,
+        lambda xp, x, y: xp.cumsum(x, int(axis)) % 5,
+        lambda xp, x, y: xp.take_along_axis(x, xp.array(picks), int(axis)),
+        lambda xp, x, y: x[0][y.astype(xp.int32) % side],
+        lambda xp, x, y: x[:, :8] @ y[:8] % 3,
+        update,
+    ]
+    return steps[rng.integers(len(steps))]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_programs_that_are_large_enough_to_be_cut(seed):
+    rng = np.random.default_rng(seed)
+    side = 2500 if on_gpu() and seed < 5 else 420
+    expected = list(rng.integers(-9, 9, (2, side, side)).astype(np.float32))
+    arrays = [put(each) for each in expected]
+    for _ in range(10):
+        step, (a, b) = random_step(rng, side), rng.integers(-2, 0, 2)
+        b = rng.integers(len(arrays)) if rng.random() < 0.4 else b
+        arrays.append(step(mx, arrays[a], arrays[b]))
+        expected.append(step(np, expected[a], expected[b]))
+    held = [i for i in range(len(arrays)) if rng.random() < 0.15] + [-1]
+    arrays = [arrays[i] for i in held]
+    for i, each in zip(held[::-1], arrays[::-1], strict=True):
+        assert_equal(each, expected[i])

@@ -137,7 +137,7 @@ void bind_custom_functions(nb::module_& module) {
         name.c_str(),
         [attribute = "_" + name](nb::handle self, const nb::callable& rule) {
           self.attr(attribute.c_str()) = rule;
-          return rule;
+          return nb::borrow(self);
         },
         "f"_a, summary);
   }

@@ -64,6 +64,10 @@ Lowered lower_call(const Snapshot& graph, const Call& call, const Group*& source
     return out;
   }
   const auto& family = node.as<primitive::Call>()->family;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].buffer < 0 && need_of(*family, i) == Need::ByValue)
+      inputs[i].layout.offset = index_in(launch.scalars, static_cast<int>(inputs[i].layout.offset));
+  }
   if (!prologue && need_of(*family, 0) == Need::Prologue) prologue = loading(inputs[0]);
   launch.kernel = CallKernel{family, std::move(inputs), outputs_of(node, output), std::move(prologue)};
   return out;

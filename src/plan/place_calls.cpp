@@ -144,6 +144,12 @@ Operand Partitioner::operand(plan::Call& call, size_t input) {
   const Node& node = graph_.node(index);
   const Layout& layout = facts_[index].layout;
   const Node& reader = graph_.node(call.node);
+  if (const int base = facts_[index].base; need_of(reader, input) == Need::ByValue &&
+                                           graph_.node(base).size == 1 &&
+                                           graph_.node(base).as<primitive::Constant>() != nullptr) {
+    // The offset names the node until `lower_call` numbers it.
+    return {-1, node.dtype, {{}, base}};
+  }
   if (need_of(reader, 0) == Need::CopiedToOutput) {
     if (input == 0) copy_base(call.node, call.level);
     const int aside = input == 0 ? -1 : set_aside(call.node, call.level, index);

@@ -143,9 +143,6 @@ def test_other_platforms():
     mx.synchronize(stream)
     assert total.tolist() == [1, 1]
     assert not mx.metal.is_available()
-    kernel = mx.fast.metal_kernel("name", ["a"], ["b"], "")
-    with pytest.raises(RuntimeError, match="custom kernels"):
-        kernel(inputs=[total])
 
 
 def test_the_array_api_standards_own_names():

@@ -1,11 +1,12 @@
-#include <stdexcept>
-
+#include "core/error.h"
 #include "cpu/kernels.h"
+#include "kernel/families/custom.h"
 
 namespace wootz::cpu {
 
-std::unique_ptr<CpuKernel> make_kernel(const family::Custom& /*family*/, const CallKernel& /*call*/) {
-  throw std::logic_error("no op makes a custom_kernel yet");
+// Making the node is no error: a machine without a GPU can still precompile or export it.
+std::unique_ptr<CpuKernel> make_kernel(const family::Custom& family, const CallKernel& /*call*/) {
+  fail("{}: custom kernels run only on the GPU, and this one was called on the CPU", family.code->title());
 }
 
 }  // namespace wootz::cpu

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
 #include <bit>
 
 #include "core/error.h"
@@ -34,7 +35,15 @@ std::shared_ptr<const CustomCode> sealed(CustomCode code) {
 }
 
 Need family::Custom::need(size_t input) const {
-  return code->row_contiguous && input < input_shapes.size() ? Need::RowMajor : Need::AnyLayout;
+  const bool is_metal = code->language == CustomCode::Language::Metal;
+  if (input >= input_shapes.size() || (is_metal && input_shapes[input].empty())) return Need::ByValue;
+  return code->row_contiguous ? Need::RowMajor : Need::AnyLayout;
+}
+
+std::array<int64_t, 3> family::Custom::threadgroup() const {
+  std::array<int64_t, 3> sizes{};
+  std::ranges::transform(call.threadgroup, call.grid, sizes.begin(), std::ranges::min);
+  return sizes;
 }
 
 Shape family::Custom::key() const {

@@ -31,14 +31,15 @@ std::shared_ptr<const CustomCode> sealed(CustomCode code);
 namespace wootz::family {
 
 /// Inputs: the user's arrays, with one zero in place of an empty one. For compiled code, its
-/// scalars follow, as constants of bool, int64 or float64.
+/// scalars follow, as constants of 64 bits. If that makes none, there is one bool that nothing reads.
 struct Custom {
   std::string_view name() const { return code->name; }
   Need need(size_t input) const;
   Shape key() const;
+  /// No larger than the grid.
+  std::array<int64_t, 3> threadgroup() const;
 
   std::shared_ptr<const CustomCode> code;
-  /// Its threadgroup is no larger than its grid, unless that is empty.
   fast::KernelCall call;
   /// Of the user's arrays.
   std::vector<Shape> input_shapes;

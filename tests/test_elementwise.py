@@ -152,7 +152,7 @@ def test_quotients_where_float64_runs_out_of_digits():
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("exponent", [0.5, -0.5, -1])
+@pytest.mark.parametrize("exponent", [0.5, -0.5, -1, -2, 4])
 def test_known_exponents_agree_with_any_other(dtype, exponent):
     x = put(edge_values(dtype), dtype)
     expected = np.power(wide(get(x)), np.full(x.shape, exponent))
@@ -310,3 +310,21 @@ def test_complex_abs_has_a_gradient_at_zero():
     z = put([0, 3 + 4j], "complex64")
     assert_close(mx.abs(mx.grad(lambda z: mx.abs(z).sum())(z)), [0, 1])
     assert_equal(mx.abs(z), [0, 5])
+
+
+@pytest.mark.each_target
+def test_complex_arithmetic_has_the_bits_of_its_parts():
+    rng = np.random.default_rng(0)
+    a, b = sample(rng, (70, 131), "complex64"), sample(rng, (70, 131), "complex64")
+
+    def times(p, q):
+        return (p.real * q.real - p.imag * q.imag) + 1j * (p.real * q.imag + p.imag * q.real)
+
+    x, y, c = put(a, "complex64"), put(b, "complex64"), 2 - 3j
+    assert_equal(x * y - x * x, times(a, b) - times(a, a))
+    assert_equal((c - x) * y[:, :1] + c * y[0], times(c - a, b[:, :1]) + times(c, b[0]))
+    assert_equal((x * x.conj()).imag, np.zeros(a.shape))
+    assert_equal((x * y).real + (x - y).imag, times(a, b).real + (a - b).imag)
+    assert_equal(x[0, :1] * y.T * x[1, :1], times(times(a[0, :1], b.T), a[1, :1]))
+    centred = x - (x * y).sum(1, keepdims=True) * y[:, :1]
+    assert_close(centred, wide(a) - (wide(a) * b).sum(1, keepdims=True) * b[:, :1])

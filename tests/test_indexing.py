@@ -289,6 +289,10 @@ def test_copies_of_short_lines(dtype):
             lambda xp, x: xp.stack([x, x[::-1], x[:, ::-1]], 2),
             lambda xp, x: xp.concatenate([x[:, ::-1], x[:, :1], x[:, ::2]], 1),
             lambda xp, x: xp.repeat(x, 2, 1),
+            lambda xp, x: xp.triu(xp.stack([x, x[::-1]], 1), 1),
+            lambda xp, x: xp.take_along_axis(
+                xp.stack([x, x[::-1]], 1), x[:, None, :1].astype(xp.int32) % 2, 1
+            ),
             lambda xp, x: xp.maximum(x[:, :, None], x[:, None, ::-1]),
             lambda xp, x: xp.minimum(xp.stack([x, x[::-1]], 1)[:, ::-1], x[:2]).swapaxes(1, 2),
             lambda xp, x: x[xp.arange(2049) * 5 % x.shape[0] - 9],

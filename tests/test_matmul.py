@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import wootz.core as mx
 from products import assert_product, matrix
-from support import FLOATS, assert_close, assert_equal, get, kinds, put, sample, wide
+from support import FLOATS, assert_close, assert_equal, get, kinds, on_gpu, put, sample, wide
 
 # Vectors on either side, edges of tiles, several slabs of k, and a split k.
 SIZES = [(1, 1, 1), (1, 700, 300), (300, 700, 1), (3, 1000, 2500), (530, 40, 4), (2, 20_000, 3)]
@@ -22,7 +22,8 @@ def test_sizes_and_transposes(m, k, n, dtype):
             matrix(rng, (m, k), dtype, a_transposed),
             matrix(rng, (k, n), dtype, b_transposed),
         )
-        assert kinds(x @ y) == ["matmul"]
+        is_sum = dtype == "complex64" and 1 in (m, n) and not on_gpu()
+        assert len(kinds(x @ y)) == 1 if is_sum else kinds(x @ y) == ["matmul"]
         assert_product(x @ y, a, b)
 
 

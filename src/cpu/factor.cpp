@@ -105,7 +105,7 @@ class Factor final : public CpuKernel {
   void run(const Arguments& arguments) const override {
     // OpenBLAS shares a smaller matrix among its threads at a loss.
     constexpr int kSmall = 512;
-    constexpr int64_t kWorkPerTask = 1 << 12;
+    constexpr int64_t kWorkPerTask = 1 << 14;
     static const auto set_threads =
         reinterpret_cast<void (*)(int)>(openblas().find("openblas_set_num_threads"));
     // Its threads spin as they wait for each other, so more of them than cores take a thousand times as long.

@@ -9,6 +9,7 @@
 #include "core/util.h"
 #include "cpu/kernels.h"
 #include "cpu/machine/builder.h"
+#include "cpu/machine/complex_ops.h"
 #include "cpu/prefetch.h"
 #include "cpu/threads.h"
 #include "cpu/tiling.h"
@@ -350,7 +351,7 @@ class Fused final : public CpuKernel {
 }  // namespace
 
 std::unique_ptr<CpuKernel> make_kernel(const FusedKernel& kernel, bool named) {
-  return std::make_unique<Fused>(kernel, named);
+  return std::make_unique<Fused>(with_complex_ops(kernel), named);
 }
 
 }  // namespace wootz::cpu

@@ -91,7 +91,7 @@ bool has_row_of_two_axes(const FusedKernel& kernel) {
   // Each part is staged by a call of its own, which can turn only what fits in a vector.
   constexpr int64_t kMostParts = 16, kLargestTurned = 16;
   const size_t rank = kernel.shape.size();
-  if (rank < 3 || kernel.shape[rank - 2] > kMostParts || has_counter(kernel)) return false;
+  if (rank < 3 || kernel.shape[rank - 2] > kMostParts) return false;
   const int64_t length = kernel.shape[rank - 2] * kernel.shape.back();
   bool turned = false;
   each_access(kernel, [&](const Strides& strides) { turned = turned || std::abs(strides.back()) > 1; });

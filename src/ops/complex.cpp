@@ -153,6 +153,13 @@ std::optional<array> by_parts(Op op, const array& a, const array* b, Stream s) {
   }
 }
 
+/// In float32, as every other library has it. A product is too cheap to bear widening.
+array product(const array& a, const array& b, Stream s) {
+  const array ar = real(a, s), ai = imag(a, s), br = real(b, s), bi = imag(b, s);
+  return ops::make_complex(subtract(multiply(ar, br, s), multiply(ai, bi, s), s),
+                           add(multiply(ar, bi, s), multiply(ai, br, s), s), s);
+}
+
 Pair formula(Op op, const Pair& z, const Pair& w) {
   switch (op) {
     case Op::Sign: return z.sign();
@@ -177,7 +184,6 @@ Pair formula(Op op, const Pair& z, const Pair& w) {
     case Op::Arccosh: return z.arccosh();
     case Op::Arctanh: return z.arctanh();
     case Op::Sigmoid: return z.constant(1) / ((-z).exp() + 1);
-    case Op::Multiply: return z * w;
     case Op::Divide: return z / w;
     case Op::Power: return z.power(w);
     case Op::LogAddExp: return z.logaddexp(w);
@@ -192,6 +198,7 @@ array ops::complex_op(Op op, const array& a, const array* b, Stream stream) {
     fail("{}: shapes {} and {} do not broadcast", info(op).name, to_string(a.shape()), to_string(b->shape()));
   }
   if (std::optional<array> result = by_parts(op, a, b, stream)) return *std::move(result);
+  if (op == Op::Multiply) return transforms::holomorphic(op, {a, *b}, product(a, *b, stream));
   const Pair z(a, stream);
   // A root is infinitely steep at 0. This much under it gives a gradient there, and changes no float32.
   if (op == Op::Abs) return astype(z.raised_magnitude(0x1p-1000), float32, stream);

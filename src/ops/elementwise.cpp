@@ -46,9 +46,12 @@ std::optional<array> simple_power(const array& base, const array& exponent, Stre
                              add(base, array(0, base.dtype()), stream), stream);
     return power > 0 ? sqrt(size, stream) : rsqrt(size, stream);
   }
-  if (power != 3 || base.dtype() == bool_) return std::nullopt;
+  const bool is_small = power == 3 || (is_floating(base.dtype()) && (power == 4 || power == -2));
+  if (!is_small || base.dtype() == bool_) return std::nullopt;
   const array wide = astype(base, widened(base.dtype()), stream);
-  return astype(multiply(multiply(wide, wide, stream), wide, stream), base.dtype(), stream);
+  const array squared = square(power < 0 ? reciprocal(wide, stream) : wide, stream);
+  return astype(power < 0 ? squared : multiply(squared, power == 3 ? wide : squared, stream), base.dtype(),
+                stream);
 }
 
 array binary(Op op, const array& a, const array& b, Stream stream);

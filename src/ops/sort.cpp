@@ -22,8 +22,9 @@ array lexical_order(const std::vector<array>& keys, Where s) {
 }
 
 array order_rows(const family::Sort& how, const array& rows, Where s) {
-  // A key has as many bits for its position as for its value.
-  if (how.positions && rows.shape(1) > UINT32_MAX && rows.itemsize() < 8)
+  // On the CPU, a key has as many bits for its position as for its value.
+  if (how.positions && rows.shape(1) > UINT32_MAX && rows.itemsize() < 8 &&
+      to_stream(s).device.type == Device::cpu)
     return ops::sort(how, astype(rows, float64, s), s);
   if (rows.dtype() != complex64) return ops::sort(how, rows, s);
   const array re = real(rows, s);

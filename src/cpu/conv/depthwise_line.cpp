@@ -22,13 +22,13 @@ template <class T, int kStride, int kTaps, class V>
 HWY_INLINE void add_taps(V (&sums)[kPixels], const char* input, int64_t step, uint32_t inside,
                          const LaneOf<T>* weights, int64_t channels) {
   V factors[kTaps];
-  HWY_UNROLL(3)
+  HWY_UNROLL(4)
   for (int tap = 0; tap < kTaps; ++tap) factors[tap] = load_lanes(weights + tap * channels);
-  HWY_UNROLL(17)
+  HWY_UNROLL(18)
   for (int i = 0; i < (kPixels - 1) * kStride + kTaps; ++i, input += step) {
     if (HWY_UNLIKELY((inside >> i & 1) == 0)) continue;
     const V value = load_lanes(reinterpret_cast<const T*>(input));
-    HWY_UNROLL(3)
+    HWY_UNROLL(4)
     for (int tap = 0; tap < kTaps; ++tap) {
       const int pixel = (i - tap) / kStride;
       if (i >= tap && (i - tap) % kStride == 0 && pixel < kPixels)
@@ -61,15 +61,19 @@ void depthwise(const conv::DepthwiseLine& line) {
       hn::Vec<LaneTag<T>> sums[kPixels];
       HWY_UNROLL(8)
       for (auto& sum : sums) sum = hn::Zero(d);
-      for (int64_t tap = 0; tap < reading.taps; tap += 3) {
+      for (int64_t tap = 0, taps = 0; tap < reading.taps; tap += taps) {
+        // One tap alone would spend a load on each product.
+        taps = reading.taps - tap == 5 ? 3 : std::min<int64_t>(reading.taps - tap, 4);
         const auto below = [&](int64_t limit) { return (1U << std::clamp<int64_t>(limit - tap, 0, 31)) - 1; };
         const uint32_t inside = below(reach) & ~below(-left);
         for (const auto& source : sources) {
           const char* input = source.input + (left + tap) * reading.bytes + channel * kItem;
           const auto* weights = reinterpret_cast<const LaneOf<T>*>(source.weights) + tap * channels + channel;
-          if (tap + 3 <= reading.taps) {
+          if (taps == 4) {
+            add_taps<T, kStride, 4>(sums, input, reading.bytes, inside, weights, channels);
+          } else if (taps == 3) {
             add_taps<T, kStride, 3>(sums, input, reading.bytes, inside, weights, channels);
-          } else if (tap + 2 == reading.taps) {
+          } else if (taps == 2) {
             add_taps<T, kStride, 2>(sums, input, reading.bytes, inside, weights, channels);
           } else {
             add_taps<T, kStride, 1>(sums, input, reading.bytes, inside, weights, channels);

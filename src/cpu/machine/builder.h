@@ -34,7 +34,7 @@ struct TileShape {
   int64_t lanes;
   /// The lines are whole and short, and are to be run end to end.
   bool packed = false;
-  /// A packed line may take in the axis before its lanes too, which has this length. No counter can.
+  /// A packed line may take in the axis before its lanes too, which has this length.
   int64_t parts = 1;
 };
 

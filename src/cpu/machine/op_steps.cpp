@@ -55,8 +55,15 @@ HWY_INLINE Vec<T> shift(Vec<T> a, Vec<T> count) {
   return hn::IfThenZeroElse(too_far, kLeft ? hn::Shl(a, count) : hn::Shr(a, count));
 }
 
-template <Op kOp, class T>
+/// Lanes of float64 stand for complex64 in an op that `kComplex` marks.
+template <Op kOp, class T, bool kComplex = false>
 HWY_INLINE Vec<T> binary(Vec<T> a, Vec<T> b) {
+  if constexpr (kComplex) {
+    const Register x = hn::BitCast(Tag<float>(), a), y = hn::BitCast(Tag<float>(), b);
+    if constexpr (kOp != Op::Multiply) return hn::BitCast(Tag<T>(), binary<kOp, float>(x, y));
+    const Register crossed = hn::Mul(hn::DupOdd(x), hn::Reverse2(Tag<float>(), y));
+    return hn::BitCast(Tag<T>(), hn::AddSub(hn::Mul(hn::DupEven(x), y), crossed));
+  }
   if constexpr (kOp == Op::Add) return hn::Add(a, b);
   if constexpr (kOp == Op::Subtract) return hn::Sub(a, b);
   if constexpr (kOp == Op::Multiply) return hn::Mul(a, b);
@@ -158,7 +165,7 @@ HWY_INLINE Vec<T> slow_binary(Vec<T> a, Vec<T> b) {
   }
 }
 
-template <Op kOp, class T, Form kForm>
+template <Op kOp, class T, Form kForm, bool kComplex = false>
 HWY_INLINE void binary_step(State& s) {
   const Tag<T> d;
   constexpr bool kScalar = kForm == Form::RightScalar || kForm == Form::LeftScalar;
@@ -170,7 +177,7 @@ HWY_INLINE void binary_step(State& s) {
     const Vec<T> other = kForm == Form::BothInRegisters ? own
                          : kScalar                      ? scalar
                                                         : hn::LoadU(d, operand + i * kLanes<T>);
-    s.set(i, kSwapped ? binary<kOp, T>(other, own) : binary<kOp, T>(own, other));
+    s.set(i, kSwapped ? binary<kOp, T, kComplex>(other, own) : binary<kOp, T, kComplex>(own, other));
   }
 }
 
@@ -227,20 +234,21 @@ HWY_INLINE void threefry_step(State& s) {
   }
 }
 
-template <Op kOp, class T>
+template <Op kOp, class T, bool kComplex = false>
 StepCode binary_forms(Form form) {
   constexpr bool kCommutes = kOp == Op::Add || kOp == Op::Multiply || kOp == Op::Equal ||
                              kOp == Op::NotEqual || kOp == Op::BitwiseAnd || kOp == Op::BitwiseOr ||
                              kOp == Op::BitwiseXor;
   switch (form) {
-    case Form::RightInMemory: return step_of<binary_step<kOp, T, Form::RightInMemory>>();
-    case Form::RightScalar: return step_of<binary_step<kOp, T, Form::RightScalar>>();
+    case Form::RightInMemory: return step_of<binary_step<kOp, T, Form::RightInMemory, kComplex>>();
+    case Form::RightScalar: return step_of<binary_step<kOp, T, Form::RightScalar, kComplex>>();
     case Form::LeftInMemory:
-      return step_of<binary_step<kOp, T, kCommutes ? Form::RightInMemory : Form::LeftInMemory>>();
+      return step_of<binary_step<kOp, T, kCommutes ? Form::RightInMemory : Form::LeftInMemory, kComplex>>();
     case Form::LeftScalar:
-      return step_of<binary_step<kOp, T, kCommutes ? Form::RightScalar : Form::LeftScalar>>();
+      return step_of<binary_step<kOp, T, kCommutes ? Form::RightScalar : Form::LeftScalar, kComplex>>();
     case Form::BothInRegisters:
-      if constexpr (kOp == Op::Multiply) return step_of<binary_step<kOp, T, Form::BothInRegisters>>();
+      if constexpr (kOp == Op::Multiply)
+        return step_of<binary_step<kOp, T, Form::BothInRegisters, kComplex>>();
   }
   return nullptr;
 }
@@ -322,6 +330,11 @@ StepCode steps_for(Op op, Form form) {
 }  // namespace
 
 StepCode choose_op_step(Op op, Dtype lane, Form form) {
+  if (lane == complex64 && op != Op::Imag) {
+    return op == Op::Add        ? binary_forms<Op::Add, double, true>(form)
+           : op == Op::Subtract ? binary_forms<Op::Subtract, double, true>(form)
+                                : binary_forms<Op::Multiply, double, true>(form);
+  }
   if (size_of(lane) == 1)
     return lane == int8 ? cheap_steps_for<int8_t>(op, form) : cheap_steps_for<uint8_t>(op, form);
   return with_lane_type(lane, [&]<class T>(T) { return steps_for<T>(op, form); });

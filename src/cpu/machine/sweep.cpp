@@ -59,7 +59,13 @@ char* Sweep::stage_in(const Port& port, const Tile& tile) const {
       held.lanes == tile.lanes)
     return elements;
   held = {source, first, lines, tile.lanes};
-  if (place.home == Home::Counter) {
+  if (place.home == Home::Counter && parts_ > 1) {
+    for (int64_t line = 0; line < lines; ++line) {
+      machine_.count(elements + line * pitch * static_cast<int64_t>(size_of(place.dtype)), tile.lanes,
+                     place.dtype, first + line * place.strides.line, {place.part_stride, place.strides.lane},
+                     parts_, tile.lanes);
+    }
+  } else if (place.home == Home::Counter) {
     machine_.count(elements, pitch, place.dtype, first, place.strides, lines, tile.lanes);
   } else {
     copy_parts(port.copy, elements, stage_for(place, pitch, tile), source, place, lines, tile.lanes);

@@ -166,9 +166,16 @@ class MultiOptimizer(Optimizer):
         return merged
 
 
-def clip_grad_norm(grads: Any, max_norm: float) -> tuple[Any, mx.array]:
-    """The gradients, scaled down to a joint norm of at most `max_norm`, and their norm before."""
+def _squared_norm(grads: Any) -> mx.array:
     squares = [mx.sum(mx.square(mx.abs(widened(g)))) for _, g in tree_flatten(grads)]
-    norm = mx.sqrt(sum(squares, mx.array(0.0)))
+    return sum(squares, mx.array(0.0))
+
+
+def _clipped(grads: Any, norm: mx.array, max_norm: float) -> tuple[Any, mx.array]:
     factor = mx.minimum(max_norm / (norm + 1e-6), 1)
     return tree_map(lambda g: narrowed(g * factor, g), grads), norm
+
+
+def clip_grad_norm(grads: Any, max_norm: float) -> tuple[Any, mx.array]:
+    """The gradients, scaled down to a joint norm of at most `max_norm`, and their norm before."""
+    return _clipped(grads, mx.sqrt(_squared_norm(grads)), max_norm)

@@ -134,6 +134,8 @@ class Partitioner {
   const std::vector<Facts> facts_;
   const bool fusion_;
   std::vector<Needs> needs_;
+  /// That of the collective that was placed last, and so runs first.
+  int collective_level_ = -1;
   Partition out_;
 };
 

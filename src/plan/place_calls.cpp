@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/util.h"
+#include "graph/collective.h"
 #include "plan/partitioner.h"
 #include "plan/pieces.h"
 
@@ -54,7 +55,9 @@ void Partitioner::place_own_kernels(int index, const Requests& requests) {
   const bool only_read_by_terms =
       needs_[index].slot < 0 && !graph_[index].held && !needs_[index].viewed && !needs_[index].pinned;
   const int slot = slot_for(index);
-  const int level = level_before(index, requests);
+  int level = level_before(index, requests);
+  // No kernel can then both feed one collective and wait for a later one.
+  if (is_collective(node)) level = collective_level_ = std::max(level, collective_level_ + 1);
   for (const Request each : requests) load(each, slot);
   const std::span<const int> inputs = graph_.inputs(index);
 

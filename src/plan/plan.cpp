@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <queue>
 
+#include "graph/collective.h"
 #include "plan/chain.h"
 #include "plan/pieces.h"
 
@@ -28,7 +29,14 @@ std::vector<Launch> in_program_order(std::vector<Lowered> all, const std::vector
   std::vector<int> last_writer(slots.size(), -1);
   std::vector<SmallVector<int>> followers(all.size());
   std::vector<int> waiting_for(all.size(), 0);
+  int last_collective = -1;
   for (const int i : by_level) {
+    // Collectives keep their order too, which is all that ranks with different graphs have in common.
+    if (const auto* call = std::get_if<CallKernel>(&all[i].launch.kernel);
+        call != nullptr && collective_in(*call->family) != nullptr) {
+      if (last_collective >= 0) followers[last_collective].push_back(i), ++waiting_for[i];
+      last_collective = i;
+    }
     for (const int slot : all[i].launch.slots) {
       if (last_writer[slot] < 0) continue;
       followers[last_writer[slot]].push_back(i);

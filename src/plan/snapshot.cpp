@@ -1,7 +1,10 @@
 #include "plan/snapshot.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "core/util.h"
+#include "graph/collective.h"
 
 namespace wootz::plan {
 namespace {
@@ -17,11 +20,23 @@ std::span<Node* const> operands_of(const Node& node) {
 }  // namespace
 
 void Snapshot::take(std::span<const array> outputs, std::optional<DeviceType> device) {
+  read({}, outputs, device);
+  if (std::ranges::is_sorted(collectives_, {}, &Node::sequence)) return;
+  // A node depends only on older ones, so visiting these first numbers them in this order.
+  std::vector<Node*> in_turn = collectives_;
+  std::ranges::sort(in_turn, {}, &Node::sequence);
+  read(in_turn, outputs, device);
+}
+
+void Snapshot::read(std::span<Node* const> first, std::span<const array> outputs,
+                    std::optional<DeviceType> device) {
   visit_ = ++visits;
   entries_.clear();
   edges_.clear();
   key_.clear();
   dependencies_.clear();
+  collectives_.clear();
+  for (Node* each : first) visit(each, device);
   for (const array& output : outputs) want(output.node(), device);
   // Wanting one may add more.
   for (size_t done = 0; done < dependencies_.size();) want(dependencies_[done++], device);
@@ -57,6 +72,7 @@ void Snapshot::append(Node* node, std::optional<DeviceType> device) {
     fail("eval: an array that was made inside vmap, and that was not returned from it, has no values");
   const std::span operands = operands_of(*node);
   dependencies_.insert(dependencies_.end(), node->inputs.begin() + operands.size(), node->inputs.end());
+  if (is_collective(*node) && !node->evaluated()) collectives_.push_back(node);
   node->visited_by = visit_;
   node->index_in_visit = size();
   const bool scalar = node->size == 1 && node->as<primitive::Constant>() != nullptr;

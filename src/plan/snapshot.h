@@ -39,6 +39,8 @@ class Snapshot {
   /// The nodes that are wanted only because `depends` tied them to others. Whoever runs the plan must
   /// keep them alive.
   std::span<Node* const> dependencies() const { return dependencies_; }
+  /// Those that will run. Their entries are in the order in which the program made them, as they are here.
+  std::span<Node* const> collectives() const { return collectives_; }
   /// Equal for two snapshots only if one plan serves both. Scalars' values and leaves' addresses
   /// are not in it.
   std::span<const int64_t> key() const { return key_; }
@@ -49,6 +51,7 @@ class Snapshot {
     size_t next_input;
   };
 
+  void read(std::span<Node* const> first, std::span<const array> outputs, std::optional<DeviceType> device);
   void want(Node* node, std::optional<DeviceType> device);
   void visit(Node* root, std::optional<DeviceType> device);
   void append(Node* node, std::optional<DeviceType> device);
@@ -56,7 +59,7 @@ class Snapshot {
 
   uint64_t visit_ = 0;
   std::vector<Visit> stack_;
-  std::vector<Node*> dependencies_;
+  std::vector<Node*> dependencies_, collectives_;
   std::vector<Entry> entries_;
   std::vector<int> edges_;
   std::vector<int64_t> key_;

@@ -17,6 +17,8 @@ std::vector<array> stages_of(const Snapshot& graph) {
   }
   if (stages.size() < kFewestStages || stages.size() * kFewestNodesEach > static_cast<size_t>(graph.size()))
     return {};
+  // Otherwise a stage would run those that it needs ahead of older ones.
+  for (Node* each : graph.collectives()) stages.push_back(retain(each));
   std::ranges::sort(stages, {}, [](const array& each) { return each.node()->sequence; });
   return stages;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "graph/collective.h"
 #include "runtime/runtime.h"
 
 namespace wootz::runtime {
@@ -38,6 +39,7 @@ void tidy(Tape& tape) {
 }  // namespace
 
 Trace::Trace(const std::vector<array>& inputs, std::string_view forbidder) : forbidder_(forbidder) {
+  if (inputs.empty()) first_sequence_ = array(0).node()->sequence;
   for (const array& input : inputs) first_sequence_ = std::min(first_sequence_, input.node()->sequence);
   for (const array& input : inputs) assign(*input.node(), add_value(input));
   tape_.input_count = static_cast<int>(inputs.size());
@@ -78,9 +80,8 @@ void Trace::before_evaluating(std::span<const array> arrays) {
     for (const array& each : arrays) {
       if (each.node()->evaluated() || !trace->extend(each.node()) || trace->forbidder_.empty()) continue;
       fail(
-          "{0}: an array of shape {1} that depends on the function's arguments cannot be evaluated or "
-          "printed "
-          "inside it, since {0} calls the function only to record it",
+          "{0}: an array of shape {1} that depends on the function's arguments, or on other ranks, cannot be "
+          "evaluated or printed inside it, since {0} calls the function only to record it",
           trace->forbidder_, to_string(each.shape()));
     }
   }
@@ -154,7 +155,11 @@ bool Trace::extend(Node* root) {
 }
 
 void Trace::append(Node* node) {
-  if (std::ranges::none_of(node->inputs, [&](const Node* input) { return find(*input) >= 0; }))
+  // A collective also reads other ranks' arrays, which may depend on their inputs. One that only another
+  // thread has shown is no part of the function.
+  const bool communicates = is_collective(*node) && std::this_thread::get_id() == thread_;
+  if (!communicates &&
+      std::ranges::none_of(node->inputs, [&](const Node* input) { return find(*input) >= 0; }))
     return assign(*node, kIndependent);
   // A call's number is that of its first part.
   if (const auto* part = node->as<primitive::Part>())

@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string_view>
+#include <thread>
 
 #include "graph/tape.h"
 
@@ -48,6 +49,7 @@ class Trace {
   void stop();
 
   std::string_view forbidder_;
+  const std::thread::id thread_ = std::this_thread::get_id();
   /// No older node can depend on the inputs.
   uint64_t first_sequence_ = UINT64_MAX;
   /// By sequence, counted from the first.

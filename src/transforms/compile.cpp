@@ -12,6 +12,7 @@
 #include "runtime/routine.h"
 #include "runtime/runtime.h"
 #include "runtime/trace.h"
+#include "transforms/collective_rules.h"
 #include "transforms/tapes.h"
 
 namespace wootz {
@@ -87,6 +88,12 @@ bool have_values(const ArrayList& inputs, bool& all_stored) {
   });
 }
 
+/// Whether to run a routine differs between ranks, so it must not decide when a collective runs.
+bool communicates(const ArrayList& arrays) {
+  const std::scoped_lock guard(runtime::evaluation_lock());
+  return needs_collective(arrays);
+}
+
 class Recording {
  public:
   Recording(Tape tape, std::shared_ptr<const void> note, bool shapeless)
@@ -114,13 +121,17 @@ class Recording {
       const int64_t made = bytes[static_cast<size_t>(device)];
       runs_alone_ &= made == 0 || made <= most_output_bytes(device);
     }
+    runs_alone_ =
+        runs_alone_ && !communicates(picked(tape_.values, tape_.captured)) &&
+        std::ranges::none_of(tape_.steps, [](const Tape::Step& step) { return is_collective(step); });
     detach(tape_);
   }
 
   ArrayList call(const ArrayList& inputs) {
     bool all_stored = true;
     if (!runs_alone_ || runtime::Trace::active() ||
-        (!have_values(inputs, all_stored) && tape_.steps.size() < kLeastStepsToWait)) {
+        (!have_values(inputs, all_stored) &&
+         (tape_.steps.size() < kLeastStepsToWait || communicates(inputs)))) {
       return replay(tape_, inputs, any_shapes);
     }
     if (!all_stored) async_eval(inputs);

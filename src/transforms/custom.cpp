@@ -1,6 +1,7 @@
 // Functions with rules of their own.
 
 #include "runtime/trace.h"
+#include "transforms/collective_rules.h"
 #include "transforms/tapes.h"
 
 namespace wootz {
@@ -20,7 +21,8 @@ ArrayFunction checkpoint(ArrayFunction fun) {
   return [fun = std::move(fun)](const ArrayList& inputs) {
     if (!runtime::Trace::active()) return fun(inputs);
     const auto tape = std::make_shared<Tape>(transforms::record(fun, inputs));
-    const ArrayList outputs = transforms::picked(tape->values, tape->outputs);
+    ArrayList outputs = transforms::picked(tape->values, tape->outputs);
+    if (!transforms::reuse_collectives(*tape)) return outputs;
     ArrayList primals = inputs;
     transforms::detach(*tape);
     for (const int value : tape->captured) primals.push_back(std::exchange(tape->values[value], array(0)));

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "runtime/runtime.h"
-#include "transforms/rules.h"
+#include "transforms/collective_rules.h"
 #include "transforms/tapes.h"
 
 namespace wootz {
@@ -31,10 +31,11 @@ MaybeArrays push_custom(const Tape::Step& step, const Forward& at) {
 }
 
 /// The values whose tangents reach an output. The others may come from steps that have no derivative.
-std::vector<bool> wanted_tangents(const Tape& tape) {
+std::vector<bool> wanted_tangents(const Tape& tape, const std::vector<int>& messages) {
   std::vector<bool> wanted(tape.values.size());
   const auto want = [&](int value) { wanted[value] = is_inexact(tape.values[value].dtype()); };
   std::ranges::for_each(tape.outputs, want);
+  std::ranges::for_each(messages, want);
   for (const Tape::Step& step : tape.steps | std::views::reverse) {
     const std::span<const int> inputs(step.inputs.begin(), step.inputs.end());
     for (int i = 0; i < step.output_count; ++i) {
@@ -63,7 +64,8 @@ std::pair<ArrayList, ArrayList> jvp(const ArrayFunction& fun, const ArrayList& p
   };
   for (size_t i = 0; i < tangents.size(); ++i) set(i, tangents[i]);
 
-  const std::vector<bool> wanted = wanted_tangents(tape);
+  const std::vector<int> messages = mirrored_messages(tape, Sweep::Forward);
+  const std::vector<bool> wanted = wanted_tangents(tape, messages);
   for (const Tape::Step& step : tape.steps) {
     if (std::count(wanted.begin() + step.first_output, wanted.begin() + step.first_output + step.output_count,
                    true) == 0)
@@ -72,7 +74,7 @@ std::pair<ArrayList, ArrayList> jvp(const ArrayFunction& fun, const ArrayList& p
     const auto first = tape.values.begin() + step.first_output;
     Forward at{{node, picked(tape.values, step.inputs)}, {first, first + step.output_count}, {}};
     for (const int input : step.inputs) at.tangents.push_back(changes[input]);
-    if (!any_present(at.tangents)) continue;
+    if (!any_present(at.tangents) && !is_collective(step)) continue;
     std::optional<runtime::StreamOverride> on_stream;
     if (step.rules == nullptr) on_stream.emplace(node.stream);
     const MaybeArrays results = step.rules != nullptr ? push_custom(step, at) : rules_for(node).push(at);
@@ -84,7 +86,10 @@ std::pair<ArrayList, ArrayList> jvp(const ArrayFunction& fun, const ArrayList& p
   ArrayList results;
   for (const int value : tape.outputs)
     results.push_back(changes[value] ? *changes[value] : zeros_like(tape.values[value]));
-  return {picked(tape.values, tape.outputs), std::move(results)};
+  ArrayList exchanged;
+  for (const int value : messages) exchanged.push_back(*changes[value]);
+  return {picked(tape.values, tape.outputs),
+          messages.empty() ? std::move(results) : depends(results, exchanged)};
 }
 
 }  // namespace wootz

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "runtime/runtime.h"
+#include "transforms/collective_rules.h"
 #include "transforms/recompute.h"
-#include "transforms/rules.h"
 #include "transforms/tapes.h"
 
 namespace wootz {
@@ -28,7 +28,8 @@ std::vector<bool> active_values(const Tape& tape) {
   for (const Tape::Step& step : tape.steps) {
     const std::span sources(step.inputs.data(),
                             step.rules != nullptr ? step.argument_count() : step.inputs.size());
-    const bool any = std::ranges::any_of(sources, [&](int input) { return active[input]; });
+    const bool any =
+        is_message(step) || std::ranges::any_of(sources, [&](int input) { return active[input]; });
     const bool transparent = step.rules != nullptr && !step.rules->vjp;
     for (int i = 0; i < step.output_count; ++i)
       activate(step.first_output + i, transparent ? active[step.inputs[sources.size() + i]] : any);
@@ -47,6 +48,8 @@ class ReverseSweep {
   /// There may be fewer cotangents than outputs.
   ArrayList run(const ArrayList& cotangents) {
     for (size_t i = 0; i < cotangents.size(); ++i) give(tape_.outputs[i], cotangents[i]);
+    for (const int value : mirrored_messages(tape_, Sweep::Reverse))
+      give(value, zeros_like(tape_.values[value]));
     for (size_t i = tape_.steps.size(); i-- > 0;) {
       const Tape::Step& step = tape_.steps[i];
       step.rules != nullptr ? pull_custom(step) : pull(step);
@@ -54,7 +57,7 @@ class ReverseSweep {
     ArrayList gradients;
     gradients.reserve(tape_.input_count);
     for (int value = 0; value < tape_.input_count; ++value) gradients.push_back(take_or_zeros(value));
-    return gradients;
+    return messages_.empty() ? gradients : depends(gradients, messages_);
   }
 
  private:
@@ -116,7 +119,7 @@ class ReverseSweep {
     }
     for (int i = 0; i < step.output_count; ++i) at.outputs.push_back(values_.read(step.first_output + i));
     if (values_.any() && node.as<primitive::Elementwise>() != nullptr) pull_to_features(step, at);
-    rules_for(node).pull(at);
+    is_message(step) ? messages_.push_back(pull_message(at)) : rules_for(node).pull(at);
   }
 
   /// Serves the operands that are summed over leading axes, such as a norm's weight, from copies of
@@ -164,6 +167,8 @@ class ReverseSweep {
   const std::vector<bool> active_;
   Recomputer values_;
   std::vector<Cotangent> sums_;
+  /// Cotangents that go to other ranks or come from them, whether or not this one needs them.
+  ArrayList messages_;
 };
 
 }  // namespace

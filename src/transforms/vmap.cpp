@@ -4,7 +4,7 @@
 
 #include "runtime/runtime.h"
 #include "runtime/trace.h"
-#include "transforms/rules.h"
+#include "transforms/collective_rules.h"
 #include "transforms/tapes.h"
 
 namespace wootz {
@@ -77,6 +77,8 @@ ArrayList batch_tape(const Tape& tape, const ArrayList& inputs, int64_t size) {
     Batch at{{node, picked(values, step.inputs)}, {}, size};
     for (const int input : step.inputs)
       at.batched.push_back(values[input].ndim() > tape.values[input].ndim());
+    // It comes from a collective that is the same for all examples. A message is one for each.
+    if (std::ranges::count(at.batched, true) == 0 && !is_message(step)) continue;
     ArrayList results;
     if (size == 0) {
       for (const array& like : part_of(tape.values, step.first_output, step.output_count))

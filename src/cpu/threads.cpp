@@ -3,6 +3,7 @@
 #include <hwy/cache_control.h>
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -13,10 +14,17 @@
 #include <thread>
 
 #include "core/error.h"
+#include "core/job.h"
 #include "core/util.h"
 
 namespace wootz::cpu {
 namespace {
+
+int64_t cores_of(pid_t process) {
+  cpu_set_t affinity;
+  return sched_getaffinity(process, sizeof affinity, &affinity) == 0 ? CPU_COUNT(&affinity)
+                                                                     : std::thread::hardware_concurrency();
+}
 
 int allowed_cores() {
   constexpr int kMostThreads = 1024;
@@ -29,14 +37,14 @@ int allowed_cores() {
     }
     return count;
   }
-  cpu_set_t affinity;
-  const int64_t cores = sched_getaffinity(0, sizeof affinity, &affinity) == 0
-                            ? CPU_COUNT(&affinity)
-                            : std::thread::hardware_concurrency();
+  // The ranks on a host share what their launcher has, whether or not it has bound each to a part of that.
+  const int64_t own = cores_of(0);
+  int64_t shared = std::max(own, cores_of(getppid()));
   int64_t quota = 0;
   int64_t period = 0;
   std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period;
-  return static_cast<int>(quota > 0 && period > 0 ? std::min(cores, ceil_div(quota, period)) : cores);
+  if (quota > 0 && period > 0) shared = std::min(shared, ceil_div(quota, period));
+  return static_cast<int>(std::clamp<int64_t>(shared / job().local_size, 1, own));
 }
 
 /// Spins while the next kernel is likely to be near, then sleeps until `word` is no longer `old`.

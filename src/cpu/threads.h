@@ -4,7 +4,8 @@
 
 namespace wootz::cpu {
 
-/// `WOOTZ_NUM_THREADS`, else the cores that affinity and the cgroup's quota allow.
+/// `WOOTZ_NUM_THREADS`, else the cores that affinity and the cgroup's quota allow, shared
+/// among the ranks on this host.
 int thread_count();
 
 void run_on_pool(int64_t count, void (*task)(const void* context, int64_t index), const void* context);

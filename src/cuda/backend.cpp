@@ -103,6 +103,7 @@ class CudaBackend final : public Backend {
         {"device_name", name.data()},
         {"architecture", gpu.target.architecture},
         {"uuid", fmt::format("GPU-{}-{}-{}-{}-{}", hex(0, 4), hex(4, 2), hex(6, 2), hex(8, 2), hex(10, 6))},
+        {"cuda_ordinal", int64_t{gpu.device}},
         {"pci_bus_id", bus.data()},
         {"compute_capability_major", gpu.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)},
         {"compute_capability_minor", gpu.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)},

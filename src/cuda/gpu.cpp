@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "core/error.h"
+#include "core/job.h"
 #include "cuda/backend.h"
 
 namespace wootz::cuda {
@@ -76,7 +77,10 @@ Gpu::Gpu() {
   check(cu.cuDriverGetVersion(&version), "tell its version");
   if (version < kOldestCuda)
     fail("the GPU needs NVIDIA's driver 580 or later, for CUDA 13; this one is for CUDA {}", version / 1000);
-  check(cu.cuDeviceGet(&device, 0), "open the GPU");
+  // The ranks on a host take its GPUs in turn.
+  int count = 0;
+  check(cu.cuDeviceGetCount(&count), "count the GPUs");
+  check(cu.cuDeviceGet(&device, count > 0 ? job().local_rank % count : 0), "open the GPU");
   capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   if (capability < 80)

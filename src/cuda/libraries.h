@@ -19,7 +19,7 @@ namespace wootz::cuda {
   F(cuEventSynchronize) F(cuModuleGetFunction) F(cuFuncSetAttribute) F(cuLaunchKernelEx) \
   F(cuMemcpyDtoDAsync) F(cuMemcpy2DAsync) F(cuStreamBeginCapture) F(cuStreamEndCapture) F(cuGraphInstantiateWithFlags) \
   F(cuGraphLaunch) F(cuGraphDestroy) F(cuGraphExecDestroy) F(cuTensorMapEncodeTiled) F(cuModuleUnload) \
-  F(cuModuleLoadDataEx) F(cuFuncGetParamInfo) F(cuEventElapsedTime) F(cuEventDestroy)
+  F(cuModuleLoadDataEx) F(cuFuncGetParamInfo) F(cuEventElapsedTime) F(cuEventDestroy) F(cuDeviceGetCount)
 
 #define WOOTZ_NVRTC_FUNCTIONS(F) \
   F(nvrtcVersion) F(nvrtcGetErrorString) F(nvrtcCreateProgram) F(nvrtcDestroyProgram) F(nvrtcCompileProgram) \

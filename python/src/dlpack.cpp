@@ -18,10 +18,18 @@ constexpr const char* kCapsuleName = kVersioned<Managed> ? "dltensor_versioned" 
 
 DLDeviceType device_code(DeviceType device) { return device == Device::cpu ? kDLCPU : kDLCUDA; }
 
+/// CUDA's number for the GPU in use, which under `mpirun` need not be 0.
+int index_of(DeviceType device) {
+  if (device == Device::cpu) return 0;
+  static const auto ordinal = std::get<int64_t>(device_info(Device::gpu).at("cuda_ordinal"));
+  return static_cast<int>(ordinal);
+}
+
 DeviceType device_of(int code, int index) {
   if (code == kDLCPU || code == kDLCUDAHost) return Device::cpu;
-  if (code == kDLCUDA && index == 0) return Device::gpu;
-  refuse<nb::buffer_error>("DLPack: expected the CPU or CUDA device 0, got device {} of type {}", index,
+  const int own = code == kDLCUDA && is_available(Device::gpu) ? index_of(Device::gpu) : 0;
+  if (code == kDLCUDA && index == own) return Device::gpu;
+  refuse<nb::buffer_error>("DLPack: expected the CPU or CUDA device {}, got device {} of type {}", own, index,
                            code);
 }
 
@@ -46,7 +54,7 @@ nb::object to_capsule(SharedMemory shared, bool copied) {
   managed.manager_ctx = exported;
   managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
   managed.dl_tensor = {.data = memory.data,
-                       .device = {device_code(memory.device), 0},
+                       .device = {device_code(memory.device), index_of(memory.device)},
                        .ndim = static_cast<int32_t>(memory.shape.size()),
                        .dtype = {static_cast<uint8_t>(kCodes[static_cast<int>(memory.dtype)]),
                                  static_cast<uint8_t>(8 * size_of(memory.dtype)), 1},
@@ -175,7 +183,9 @@ void bind_sharing(nb::module_& module, nb::class_<array>& type) {
   type.def("__dlpack__", export_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
            "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__",
-           [](const array& a) { return std::pair<int, int>(device_code(home_device(a)), 0); })
+           [](const array& a) {
+             return std::pair<int, int>(device_code(home_device(a)), index_of(home_device(a)));
+           })
       .def("__array__", to_numpy, "dtype"_a = nb::none(), "copy"_a = nb::none());
   module.def("from_dlpack", from_dlpack, "x"_a, nb::kw_only(), "copy"_a = nb::none(),
              "An array over another library's memory, shared unless `copy` is True.");

@@ -65,7 +65,8 @@ bool includes_own_files(const std::string& source) {
   return false;
 }
 
-[[noreturn]] void fail_to_compile(const std::string& source, std::string_view log) {
+[[noreturn]] void fail_to_compile(const std::string& source, const char* log_text) {
+  const std::string_view log = log_text;
   if (!source.starts_with(kUserMark))
     fail<std::runtime_error>("NVRTC could not compile a kernel:\n{}\n{}", log, source);
   const bool lacks_header = log.find("cannot open source file") != std::string_view::npos ||

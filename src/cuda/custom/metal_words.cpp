@@ -30,7 +30,8 @@ bool declares_memory(const Run& run, int at) {
   if ((outer != Run::kNone && run[outer].text != "{") ||
       run[at - 1].is_among({"typedef", "=", "<", ",", ")"}))
     return false;
-  for (int angles = 0; ++at < run.size() && run.partner(at) >= at; at = run.partner(at)) {
+  int angles = 0;
+  for (++at; at < run.size() && run.partner(at) >= at; at = run.partner(at) + 1) {
     angles += static_cast<int>(run[at].text == "<") - static_cast<int>(run[at].text == ">");
     if (angles != 0) continue;
     const bool nested_pointer = run[at].text == "(" && run[at + 1].is_among({"*", "&"});

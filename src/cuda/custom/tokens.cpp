@@ -46,8 +46,10 @@ size_t token_length(std::string_view text) {
     return end;
   }
   if (text[0] == '"' || text[0] == '\'') {
-    while (end < text.size() && text[end] != text[0] && text[end] != '\n') end += text[end] == '\\' ? 2 : 1;
-    return end < text.size() && text[end] == text[0] ? end + 1 : std::min(end, text.size());
+    // No token has a line break, so that lines stay where they are.
+    text = text.substr(0, std::min(text.find('\n'), text.find("\\\n")));
+    while (end < text.size() && text[end] != text[0]) end += text[end] == '\\' ? 2 : 1;
+    return std::min(end + 1, text.size());
   }
   // `>>` stays two tokens, since it may close two templates.
   for (const std::string_view each :
@@ -96,7 +98,7 @@ bool opens_members(const Run& run, int at) {
   if (run[at].text != "{") return false;
   bool has_parameters = false;
   // Parentheses belong to a function, unless they follow a keyword, as in `struct alignas(8) Pair`.
-  while (--at >= 0 && !run[at].is_among({";", "{", "}", "struct", "class", "union"})) {
+  for (--at; at >= 0 && !run[at].is_among({";", "{", "}", "struct", "class", "union"}); --at) {
     if (run[at].text != ")") continue;
     at = std::min(at, run.partner(at));
     has_parameters |= !run[at - 1].is_among({"alignas", "__attribute__"});

@@ -16,7 +16,7 @@ struct Token {
   /// The blanks and comments before it.
   std::string_view space;
   std::string_view text;
-  /// What is written in its place. It has no more lines than `text`.
+  /// What is written in its place. Neither has a line break.
   std::string rewritten;
   int line = 0;
   /// The name of the directive that it is part of, such as "define".

@@ -117,6 +117,10 @@ RowGeometry along_rows(const FusedKernel& kernel, int64_t length, bool one_pass)
   const int elements = elements_per_thread(kernel, one_pass ? 32 : length > 4 * kBlock ? 8 : 4);
   geometry.packs =
       power_of_two(ceil_div(length, geometry.vector), std::clamp(elements / geometry.vector, 1, 8));
+  // With loads of two bytes, only smaller blocks keep enough rows in flight.
+  if (const Instruction* load = kernel.main_load();
+      !one_pass && length > 4 * kBlock && load != nullptr && geometry.vector * size_of(load->dtype) <= 2)
+    geometry.packs = 16;
   geometry.lanes = power_of_two(ceil_div(length, geometry.round()), one_pass ? kBlock : kLargestBlock);
   // A row that is swept again stays in registers if 16 elements for each thread can hold it.
   if (!one_pass && length > geometry.round() && length <= int64_t{16} * kLargestBlock)

@@ -235,14 +235,15 @@ class Chooser {
     return takes_hopper(problem) && decodes_in_registers(problem);
   }
 
-  /// Where the GEMM decodes through shared memory, it is slower than a dense one by more than one pass
-  /// over the matrix costs, if there are many rows.
+  /// With many rows, one pass over the matrix costs less than decoding through shared memory does, or
+  /// than decoding in registers with tiles that fit badly.
   bool should_decode_first() const {
     constexpr int64_t kMostBytes = 256 << 20;
     const Problem problem(kernel_, true);
     const int64_t least_rows = !is_half(kernel_.a.dtype) ? 128 : takes_hopper(problem) ? 1024 : 512;
     return kernel_.batch.empty() && !kernel_.b_index && forced_ == Forced::Nothing &&
-           kernel_.m >= least_rows && kernel_.k * kernel_.n * item_ <= kMostBytes && !takes_codes(problem);
+           kernel_.m >= least_rows && kernel_.k * kernel_.n * item_ <= kMostBytes &&
+           (!takes_codes(problem) || time_decoded() < time_with(fastest_columns()));
   }
 
   void decode_first() {
@@ -263,12 +264,22 @@ class Chooser {
            (splits > 1 ? kSecondLaunch + sums / kPartialSumsAtOnce : 0);
   }
 
+  int64_t fastest_columns() const {
+    return std::ranges::min({kHopperColumns, kHopperColumns / 2, kHopperColumns / 4}, {},
+                            [&](int64_t columns) { return time_with(columns); });
+  }
+
+  /// The same estimate for a pass that decodes the matrix, and a dense product at 700 TFLOP/s.
+  int64_t time_decoded() const {
+    constexpr int64_t kDecodedAtOnce = 39, kProductsAtOnce = 11'300;
+    return kernel_.k * kernel_.n / kDecodedAtOnce + kernel_.k * kernel_.n / kProductsAtOnce * kernel_.m;
+  }
+
   void by_decoding() {
     const Problem whole(kernel_, true);
     const auto tiling = choose_quantized_tiling(whole, kernel_.m, kernel_.batch_count(), takes_codes(whole));
     if (!tiling) {
-      hopper_columns_ = std::ranges::min({kHopperColumns, kHopperColumns / 2, kHopperColumns / 4}, {},
-                                         [&](int64_t columns) { return time_with(columns); });
+      hopper_columns_ = fastest_columns();
       return by_tiles();
     }
     launch_split(true, tiling->splits,

@@ -158,7 +158,10 @@ class CppScope(Scope):
 
     def ask(self, *words: object) -> float:
         print(*words, file=self.process.stdin, flush=True)
-        return float(self.process.stdout.readline())
+        answer = self.process.stdout.readline().strip()
+        if not answer[:1].isdigit():
+            raise ValueError(answer)
+        return float(answer)
 
     def timer(self, call: str) -> Timer:
         for name in names_in(call) & {*OPERANDS, *DERIVED} - self.sent:

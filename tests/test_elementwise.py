@@ -145,10 +145,11 @@ def test_maps_of_bytes_alone(dtype):
 
 
 @pytest.mark.each_target
-def test_quotients_where_float64_runs_out_of_digits():
-    a = np.add.outer([2**52, 2**53, -(2**52), -(2**53)], np.arange(-8, 8)).reshape(-1, 1)
-    b = np.array([1, 3, -3, 2**26 + 1, 2**52 - 1, 2**52 + 1, -(2**52) + 1])
-    assert_equal(put(a, "int64") // put(b, "int64"), a // b)
+@pytest.mark.parametrize(("dtype", "edge"), [("int32", 2**23), ("int64", 2**52)])
+def test_quotients_where_floats_run_out_of_digits(dtype, edge):
+    a = np.add.outer([edge - 32, 2 * edge, 32 - edge, -2 * edge], np.arange(-32, 32)).ravel()
+    b = np.array([[1], [3], [-3], [4097], [edge - 1], [edge + 1], [1 - edge]])
+    assert_equal(put(a, dtype) // put(b, dtype), a // b)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

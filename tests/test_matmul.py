@@ -87,7 +87,9 @@ def test_products_of_integers(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("shape", [(1023, 3), (1024, 3), (3000, 31), (3000, 32)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1023, 3), (1024, 3), (3000, 7), (3000, 8), (3000, 31), (3000, 32)], ids=str
+)
 def test_tall_matrices_and_vectors(shape, dtype):
     rng = np.random.default_rng(0)
     (x, a), (u, b), (v, c) = (

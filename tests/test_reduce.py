@@ -162,11 +162,21 @@ def test_short_rows_that_lie_end_to_end(dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
 def test_a_few_long_columns(dtype):
     rng = np.random.default_rng(0)
-    for shape in [(2, 2), (1365, 3), (1366, 3), (40_001, 7), (3, 171, 24), (301, 95), (301, 96)]:
+    for shape in [
+        (2, 2),
+        (1365, 3),
+        (1366, 3),
+        (40_001, 7),
+        (3, 171, 24),
+        (301, 95),
+        (301, 96),
+        (33, 2051),
+    ]:
         a = sample(rng, shape, dtype)
         x = put(a, dtype)
-        for key in [np.s_[...], np.s_[..., 1:]]:
+        for key in [np.s_[...], np.s_[..., 1:], np.s_[..., ::2], np.s_[..., ::-1]]:
             assert_equal(x[key].min(-2), a[key].min(-2))
+            assert_equal(x[key].argmax(-2), a[key].argmax(-2))
             assert_equal(x[key] - x[key].max(-2, True), a[key] - a[key].max(-2, keepdims=True))
             assert_close(x[key].mean(-2), wide(a[key]).mean(-2), scale=np.abs(a).mean())
             assert_close(x[key].var(-2), a[key].astype(np.longdouble).var(-2), 16)

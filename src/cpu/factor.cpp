@@ -104,14 +104,14 @@ class Factor final : public CpuKernel {
 
   void run(const Arguments& arguments) const override {
     // OpenBLAS shares a smaller matrix among its threads at a loss.
-    constexpr int kSmall = 512;
+    const int small = how_.kind == Kind::Solve ? 256 : 512;
     constexpr int64_t kWorkPerTask = 1 << 14;
     static const auto set_threads =
         reinterpret_cast<void (*)(int)>(openblas().find("openblas_set_num_threads"));
     // Its threads spin as they wait for each other, so more of them than cores take a thousand times as long.
     static const int cores = reinterpret_cast<int (*)()>(openblas().find("openblas_get_num_procs"))();
     const int64_t count = call_.inputs[0].shape[0];
-    const bool apart = k_ < kSmall;
+    const bool apart = k_ < small;
     set_threads(apart ? 1 : std::min(thread_count(), cores));
     const int64_t per_task = apart ? ceil_div(kWorkPerTask, int64_t{m_} * n_) : count;
     parallel_for(ceil_div(count, per_task), [&](int64_t task) {

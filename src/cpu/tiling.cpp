@@ -67,11 +67,15 @@ size_t row_axis_of_reduction(const FusedKernel& kernel, int64_t width) {
   return best;
 }
 
-/// Whether a reduction's elements are adjacent from row to row, and not along a row.
+/// Whether a reduction's elements are adjacent from row to row, or nearly, and not along a row.
 bool sums_columns(const FusedKernel& kernel) {
+  // As far apart as a stage takes several with one load.
+  constexpr int64_t kClose = 4;
   const Instruction* load = kernel.main_load();
-  return load != nullptr && kernel.strides_of(load->access)[kernel.outer_rank - 1] == 1 &&
-         kernel.strides_of(load->access).back() != 1;
+  if (load == nullptr) return false;
+  const int64_t across = std::abs(kernel.strides_of(load->access)[kernel.outer_rank - 1]);
+  const int64_t along = kernel.strides_of(load->access).back();
+  return across == 1 ? along != 1 : across > 1 && across <= kClose && std::abs(along) > kClose;
 }
 
 bool finds_positions(const FusedKernel& kernel) {
@@ -199,6 +203,10 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& set
   if (tiling.across && tiling.packed) {
     tiling.rows = rows;
     tiling.length = std::min(length, kStagedElements / rows);
+  } else if (tiling.across && columns && staged && !transposed && one_pass) {
+    // The hardware's prefetcher needs long lines, so a stage can hold only a few.
+    tiling.length = std::min(length, kLongestRun / 4);
+    tiling.rows = std::min(rows, kStagedElements / 4);
   } else if (tiling.across) {
     tiling.length = std::min(length, one_pass ? kLongestRun : 2 * kLongestRun);
     tiling.rows = std::min(rows, staged || !one_pass ? rounds_that_fit(tiling.length) : kStagedElements);

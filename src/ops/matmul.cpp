@@ -101,7 +101,7 @@ class Product {
     if (s_.device.type != Device::cpu || !extras_.empty() || a_.ndim() + b_.ndim() > 4) return false;
     const int64_t m = a_.shape(0), k = a_.shape(1), n = b_.shape(1);
     if (dtype() == complex64) return m == 1 || n == 1;
-    return (n == 1 && k < kShort && m >= kLong) || (m == 1 && n > 1 && n < kShort && k >= kLong);
+    return (n == 1 && k < kShort && m >= kLong) || (m == 1 && n > 1 && n < kShort / 4 && k >= kLong);
   }
 
   array fused_sum() const {

@@ -115,21 +115,23 @@ HWY_INLINE Vec<T> floor_quotient(Vec<T> a, Vec<T> b) {
   const auto negates = std::is_signed_v<T> ? hn::Eq(b, hn::Set(d, static_cast<T>(-1))) : hn::MaskFalse(d);
   const Vec<T> divisor = hn::IfThenElse(hn::Or(by_zero, negates), hn::Set(d, 1), b);
   Vec<T> quotient;
-  if constexpr (sizeof(T) == 4) {
-    // A float64 quotient of 32-bit integers never rounds across a whole number.
+  // A quotient of integers that a float holds with a digit to spare never rounds across a whole number.
+  const Tag<hwy::MakeFloat<T>> df;
+  const auto x = hn::ConvertTo(df, a), y = hn::ConvertTo(df, divisor);
+  const auto large =
+      hn::Ge(hn::Max(hn::Abs(x), hn::Abs(y)), hn::Set(df, hwy::MantissaEnd<hwy::MakeFloat<T>>()));
+  if (hn::AllFalse(df, large)) {
+    quotient = hn::ConvertInRangeTo(d, hn::Floor(hn::Div(x, y)));
+  } else if constexpr (sizeof(T) == 4) {
     const Tag<double> dd;
     const hn::Half<Tag<T>> half;
     const auto low = hn::Floor(hn::Div(hn::PromoteLowerTo(dd, a), hn::PromoteLowerTo(dd, divisor)));
     const auto high = hn::Floor(hn::Div(hn::PromoteUpperTo(dd, a), hn::PromoteUpperTo(dd, divisor)));
     quotient = hn::Combine(d, hn::DemoteInRangeTo(half, high), hn::DemoteInRangeTo(half, low));
   } else {
-    // Nor does that of any integers that float64 holds with a digit to spare.
-    const Tag<double> dd;
-    const Vec<double> x = hn::ConvertTo(dd, a), y = hn::ConvertTo(dd, divisor);
-    const auto large = hn::RebindMask(d, hn::Ge(hn::Max(hn::Abs(x), hn::Abs(y)), hn::Set(dd, 0x1p52)));
-    quotient = redo_lanes(
-        large, hn::ConvertInRangeTo(d, hn::Floor(hn::Div(x, y))), a, divisor,
-        [](T p, T q) -> T { return p / q - (std::is_signed_v<T> && p % q != 0 && (p ^ q) >> 63 != 0); });
+    quotient = by_lanes(a, divisor, [](T p, T q) -> T {
+      return p / q - (std::is_signed_v<T> && p % q != 0 && (p ^ q) >> 63 != 0);
+    });
   }
   return hn::IfThenZeroElse(by_zero, hn::MaskedSubOr(quotient, negates, hn::Zero(d), a));
 }

@@ -189,6 +189,7 @@ def test_address_spaces_attributes_and_directives():
     METAL_FUNC float second(threadgroup const float p[2]) { return p[1]; }
     struct Total {
         void add(const thread float& x) thread { value += x; }
+        float get() const threadgroup { return value; }
         float value = 0;
     };
     template <typename T, enable_if_t<is_integral_v<T>, bool> = true>
@@ -197,7 +198,7 @@ def test_address_spaces_attributes_and_directives():
     """
     source = """
     SCRATCH(rows);
-    threadgroup array<vec<int, 2>, N * 2> pairs;  /* threadgroup device */
+    alignas(8) threadgroup array<vec<int, 2>, N * 2> pairs;  /* threadgroup device */
     threadgroup float (&row)[2] = rows[3];
     Shared flat = &rows[0][0];
     uint i = thread_index_in_threadgroup;
@@ -212,7 +213,7 @@ def test_address_spaces_attributes_and_directives():
     twice(n);
     if constexpr (SKIP) T::nothing();
     device float& result = out[i];
-    result = total.value + first(x + 1) + second(row) + n + sigmoid(0) + (BIG >> 40);
+    result = total.get() + first(x + 1) + second(row) + n + sigmoid(0) + (BIG >> 40);
     """
     template = [("SKIP", False), ("T", mx.int8), ("BIG", 2**40)]
     inputs = {"x": mx.arange(8.0), "count": 5}
@@ -241,6 +242,9 @@ def test_math_modes(mode):
         ("constant bool b [[function_constant(0)]];", "", "function_constant cannot"),
         ("#define TILE simdgroup_float8x8", "TILE a;", "simdgroup_float8x8"),
         ('#include "mlx/backend/metal/kernels/steel/gemm/gemm.h"', "", "steel/gemm/gemm.h"),
+        ("#define FAST threadgroup", "FAST float b[2];", "threadgroup_needs_its_variable"),
+        ("using Row = threadgroup float[2];", "", "threadgroup_needs_its_variable"),
+        ("", "if (a[0])\n#if 1\nreturn;\n#endif\nsimd_sum(1);", "an #if that cuts"),
         ("", "if (true) { simd_sum(1)) ] ' \" /*", "does not compile"),
     ],
 )

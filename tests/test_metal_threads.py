@@ -179,6 +179,25 @@ def test_threads_part_at_branches_and_meet_after_them(work):
     check(results[:1], [expected])
 
 
+def test_threads_meet_after_branches_without_jumps():
+    source = """
+    int lane = thread_index_in_simdgroup, sum = 0;
+    if (lane >= 30) return;
+    for (int j = 0; j < rounds; ++j) {
+        if (lane % 2 == j % 2 && lane > 3) work(top, j); else if (lane % 3 || j) work(top, lane);
+        for (int k = 0; k < lane; ++k) { work(top, k); if (k * k > lane + j) break; }
+        sum += simd_sum(1);
+        if (lane % 2 == j % 2) {
+            for (int k = 0; k < lane % 3; ++k) work(top, k);
+            sum += simd_sum(100);
+        }
+    }
+    out[lane] = sum;"""
+    outputs = {"out": (30, "int32"), "top": ((), "float32")}
+    results = launch(source, {"rounds": 4}, outputs, 32, header=WORK["plain"])
+    check(results[:1], [[3120] * 30])
+
+
 @pytest.mark.parametrize(
     ("header", "value"),
     [
@@ -186,15 +205,24 @@ def test_threads_part_at_branches_and_meet_after_them(work):
         ("", "0; switch (lane / 8) { case 0: out[lane] = simd_sum(1); }"),
         ("", "[&] { return lane < 8 ? simd_sum(1) : 0; }()"),
         ("#define FEW if (lane < 8)", "0; FEW out[lane] = simd_sum(1)"),
+        ("", "0; auto count = [] { return simd_sum(1); }; if (lane < 8) out[lane] = count()"),
         ("auto count() -> int { return simd_sum(1); }", "0; if (lane < 8) out[lane] = count()"),
     ],
 )
 def test_branches_that_cannot_be_followed(header, value):
-    def run(work):
-        source = f"int lane = thread_index_in_simdgroup; out[lane] = {value};"
-        return launch(source, {}, {"out": (32, "int32")}, 32, header=f"{WORK[work]}\n{header}")
+    def run(work, before=""):
+        source = f"""
+        int lane = thread_index_in_simdgroup; {before}
+        out[lane] = {value};
+        #if 1
+        if (lane < 30) out[lane] += simd_sum(100);
+        #endif"""
+        header_lines = f"{WORK[work]}\n{header}"
+        return launch(source, {}, {"out": (32, "int32")}, 32, header=header_lines, init_value=0)
 
-    check(run("plain"), [[8] * 8 + [0] * 24])
+    check(run("plain"), [[3008] * 8 + [3000] * 22 + [0] * 2])
+    jump = "if (lane % 2) { if (lane > 28) return; }"
+    check(run("plain", jump), [[2908] * 8 + [2900] * 21 + [0] * 3])
     with pytest.raises(RuntimeError, match="beside atomic_compare_exchange"):
         build(*run("atomic"))
 

@@ -31,7 +31,7 @@ TEST_CASE("the rewrite of Metal ends on any text, and keeps its lines") {
   // clang-format off
   const std::array pieces{
       "{", "}", "(", ")", "[", "]", "[[", "]]", ";", ",", ".", "=", "?", ":", "::", "<", ">", "*", "\"", "'", "/*", "*/",
-      "//", "\n", "\\\n", "\n#", "\n#define", "\n#pragma", "\n#if", "\n#include <metal_math>", "_Pragma(", "if", "else",
+      "//", "\n", "\\\n", "\n#", "\n#define", "\n#pragma", "\n#if", "\n#else", "\n#include <metal_math>", "_Pragma(", "if", "else",
       "do", "while", "switch", "return", "simd_sum(", "threadgroup", "constant", "coherent(", "struct", "xy", "1.0h",
       "clang loop unroll_count"};
   // clang-format on

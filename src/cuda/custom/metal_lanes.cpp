@@ -1,10 +1,11 @@
 // Which threads a SIMD function works on.
 //
 // In Metal, threads that part at a branch are together again after it. So are a warp's, unless some
-// wait in a loop on atomic or volatile memory: the GPU then lets the others go ahead, and they stay
-// apart. In a kernel that has such memory, each branch around a SIMD function gets a `wootz::Fork`.
+// jump out of the branch, or wait in it on atomic or volatile memory: the others may then go ahead,
+// and stay apart. In such a kernel, each branch around a SIMD function gets a `wootz::Fork`.
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -93,27 +94,31 @@ class Tracker {
     }
   }
 
-  bool is_needed() const {
+  bool has_simd_functions() const {
     return cooperates(body_, {0, body_.size()}) || cooperates(header_, {0, header_.size()});
   }
 
-  /// Rewrites nothing, and returns false, if some SIMD function is under a branch that it cannot see.
-  bool rewrite() {
+  /// Works out the edits. Returns false if the text is not valid, or if an `#if` cuts a statement.
+  bool plan() {
     if (!header_.balanced() || !body_.balanced()) return false;
-    // Outside the functions that are followed, there may be only their declarations.
     int next = 0;
-    const auto declares_only = [&](int end) {
-      return !has({next, end}, [&](int at) { return cooperates(header_, {at, at}) && in_function(at); });
-    };
     for (const Range each : cooperating_functions()) {
+      guess_in_functions(header_, {next, each.first - 1});
       append(header_, each.first, " const wootz::Frame wootz_frame;");
-      if (!declares_only(each.first) || !track(header_, each.first, 0)) return false;
+      if (!track(header_, each.first, 0)) return false;
       next = each.last;
     }
-    if (!declares_only(header_.size()) || !track(body_, 0, 0)) return false;
-    for (const auto& [text, more] : edits_) *text += more;
-    return true;
+    guess_in_functions(header_, {next, header_.size()});
+    return track(body_, 0, 0);
   }
+
+  void apply() const {
+    for (const auto& [text, more] : prefixes_) text->insert(0, more);
+    for (const auto& [text, more] : suffixes_) *text += more;
+  }
+
+  /// Whether some threads may jump out of a branch, and whether some branch could not be followed.
+  bool has_jumps = false, has_guesses = false;
 
  private:
   size_t name_count() const { return cooperating_.size() + jumping_.size() + branching_.size(); }
@@ -141,12 +146,6 @@ class Tracker {
     return bodies;
   }
 
-  /// Whether a token of the header is in brackets other than those of a struct or a namespace.
-  bool in_function(int at) const {
-    const int outer = header_.enclosing(at);
-    return outer != Run::kNone && !opens_members(header_, outer) && header_[outer - 2].text != "namespace";
-  }
-
   bool cooperates(const Run& run, Range range) const {
     return has(range, [&](int at) {
       const std::string_view word = run[at].text;
@@ -171,41 +170,84 @@ class Tracker {
     });
   }
 
-  void append(const Run& run, int at, std::string_view text) {
-    edits_.emplace_back(&run.rewritten(at), text);
+  /// Whether a jump may leave the statement. A plain `if (...) return;` of the kernel only ends threads.
+  bool jumps_out(const Run& run, const Statement& statement) const {
+    const Token& keyword = run[statement.keyword];
+    const bool is_guard = &run == &body_ && run.enclosing(statement.first) == 0 && keyword.text == "if" &&
+                          !cooperates(run, statement) &&
+                          !has({statement.keyword + 1, statement.last}, [&](int at) {
+                            return is_control(run[at]) || jumping_.contains(run[at].text);
+                          });
+    return !is_guard && has(statement, [&](int at) {
+      return run[at].text == "return" || jumping_.contains(run[at].text) ||
+             (!is_loop(keyword) &&
+              (run[at].text == "continue" || (run[at].text == "break" && keyword.text != "switch")));
+    });
+  }
+
+  void append(const Run& run, int at, std::string_view text) { suffixes_[&run.rewritten(at)] += text; }
+
+  /// Puts text before a statement: where it can, after the token before, so that a pragma keeps its loop.
+  void prepend(const Run& run, int at, std::string_view text) {
+    if (run[at - 1].condition == run[at].condition) return append(run, at - 1, text);
+    prefixes_[&run.rewritten(at)].append(text) += ' ';
+  }
+
+  /// For lambdas, operators and the like, whose calls cannot be told.
+  void guess_in_functions(const Run& run, Range range) {
+    for (int at = range.first; at <= range.last; ++at) {
+      const Range block{at, run.partner(at)};
+      const bool has_statements = run[at].text == "{" && !opens_members(run, at) &&
+                                  run[at - 1].text != "namespace" && run[at - 2].text != "namespace" &&
+                                  has(block, [&](int each) { return run[each].text == ";"; });
+      if (!has_statements) continue;
+      if (cooperates(run, block)) {
+        append(run, at, " wootz::Guess wootz_guess;");
+        has_guesses = true;
+      }
+      at = block.last;
+    }
   }
 
   bool track(const Run& run, int first, int depth) {
     const Statement statement = statement_at(run, first, depth);
     if (statement.last < first || statement.last >= run.size() || depth > kMostDepth) return false;
-    const bool together = cooperates(run, statement);
-    if (!together && !jumps(run, statement)) return true;
+    const bool together = cooperates(run, statement), leaves = jumps(run, statement);
+    if (!together && !leaves) return true;
     if (run[first].text == "{") {
       for (int at = first + 1; at < statement.last; at = statement_at(run, at).last + 1) {
         if (!track(run, at, depth + 1)) return false;
       }
       return true;
     }
-    const Token& keyword = run[statement.keyword];
-    if (statement.branches.empty()) {
-      if (!is_straight(run, statement)) return false;
-      // All the threads of the block leave by a plain jump.
-      if (!jumps(run, statement) || run[first].is_among({"break", "continue", "return"})) return true;
-    } else if (together && (keyword.text == "switch" || !has_plain_head(run, statement))) {
-      return false;
-    }
-    if (has({first - 1, statement.last}, [&](int at) { return run[at].conditional; })) return false;
+    const bool is_simple = statement.branches.empty();
+    const bool guessed =
+        together && (is_simple ? !is_straight(run, statement)
+                               : run[statement.keyword].text == "switch" || !has_plain_head(run, statement));
+    // By a plain jump, all the threads of a block leave. A lambda's returns leave nothing.
+    const bool forks = !is_simple ||
+                       has(statement, [&](int at) { return jumping_.contains(run[at].text); }) ||
+                       (leaves && run[statement.last].text == "}");
+    if (!forks && !guessed) return true;
+    has_jumps |= forks && jumps_out(run, statement);
+    has_guesses |= guessed;
 
-    // What opens goes after the token before, since a pragma must stay next to its loop.
-    append(run, first - 1, " { wootz::Fork wootz_fork;");
-    for (size_t i = 0; together && i < statement.branches.size(); ++i) {
+    if (forks) prepend(run, first, " { wootz::Fork wootz_fork;");
+    if (guessed) prepend(run, first, fmt::format(" wootz::Guess wootz_guess{};", first));
+    if (guessed && is_simple) guess_in_functions(run, statement);
+    for (size_t i = 0; together && !guessed && i < statement.branches.size(); ++i) {
       const Range branch = statement.branches[i];
-      append(run, branch.first - 1, i == 0 ? " { wootz_fork.enter(1);" : " { wootz_fork.enter(2);");
-      if (!track(run, branch.first, depth + 1)) return false;
+      prepend(run, branch.first, fmt::format(" {{ wootz_fork.enter({});", i + 1));
+      if (!track(run, branch.first, depth + 1) || !is_whole(run, branch)) return false;
       append(run, branch.last, " }");
     }
-    append(run, statement.last, " wootz_fork.join(); }");
-    return true;
+    if (guessed) append(run, statement.last, fmt::format(" wootz_guess{}.end();", first));
+    if (forks) append(run, statement.last, " wootz_fork.join(); }");
+    return is_whole(run, statement);
+  }
+
+  static bool is_whole(const Run& run, Range range) {
+    return run[range.first].condition == run[range.last].condition;
   }
 
   /// A loop's condition sees the threads that its body ended with, which a jump would change.
@@ -222,7 +264,7 @@ class Tracker {
   const Run &header_, &body_;
   /// The functions and macros that use SIMD functions, and the macros that jump or branch.
   std::set<std::string_view> cooperating_, jumping_, branching_;
-  std::vector<std::pair<std::string*, std::string_view>> edits_;
+  std::map<std::string*, std::string> prefixes_, suffixes_;
 };
 
 }  // namespace
@@ -231,17 +273,27 @@ bool track_metal_lanes(std::string_view title, const Tokens& header, const Token
   const auto has_word = [&](std::string_view start) {
     return header.mentions_start(start) || body.mentions_start(start);
   };
-  if (!has_word("atomic_") && !has_word("volatile") && !has_word("coherent")) return false;
   Tracker tracker(header, body);
-  if (!tracker.is_needed()) return false;
-  if (tracker.rewrite()) return true;
-  // Only this is sure to be in a loop that waits.
-  if (!has_word("atomic_compare_exchange")) return false;
+  if (!tracker.has_simd_functions()) return false;
+  const bool planned = tracker.plan();
+  if (tracker.has_guesses && has_word("atomic_compare_exchange")) {
+    fail<std::runtime_error>(
+        "{}: beside atomic_compare_exchange_weak_explicit, a SIMD function cannot be carried over to an "
+        "NVIDIA GPU "
+        "in a switch, a lambda, an operator, an arm of ?:, && or ||, or a macro that branches",
+        title);
+  }
+  const bool may_jump =
+      planned ? tracker.has_jumps : has_word("continue") || has_word("break") || has_word("return");
+  if (!may_jump && !has_word("atomic_") && !has_word("volatile") && !has_word("coherent")) return false;
+  if (planned) {
+    tracker.apply();
+    return true;
+  }
+  // Any other fault is the compiler's to report.
+  if (!has_word("endif")) return false;
   fail<std::runtime_error>(
-      "{}: beside atomic_compare_exchange_weak_explicit, a SIMD function cannot be carried over to an NVIDIA "
-      "GPU "
-      "in a switch, a lambda, an operator, an #if, an arm of ?:, && or ||, or a macro that branches",
-      title);
+      "{}: an #if that cuts a statement with a SIMD function or a jump cannot be carried over", title);
 }
 
 }  // namespace wootz::cuda

@@ -24,21 +24,35 @@ bool has_no_counterpart(const Run& run, int at) {
                          "threadgroup_imageblock", "raytracing"});
 }
 
-/// Whether the `threadgroup` at `at` declares memory, and does not just say where something points.
-bool declares_memory(const Run& run, int at) {
-  const int outer = run.enclosing(at);
-  if ((outer != Run::kNone && run[outer].text != "{") ||
-      run[at - 1].is_among({"typedef", "=", "<", ",", ")"}))
-    return false;
+/// Kernels read shared arrays as vectors, and a misaligned load is a fault here. So the declaration around
+/// `at` gets the widest alignment, unless it has its own.
+std::string_view shared_memory(const Run& run, int at) {
+  while (at > 0 && !run[at - 1].is_among({";", "{", "}"})) --at;
+  for (; at < run.size() && run[at].text != ";"; ++at) {
+    if (run[at].is_among({"alignas", "aligned"})) return "__shared__";
+  }
+  return "__shared__ __align__(16)";
+}
+
+/// `threadgroup` declares shared memory, or only says where something points. Where a macro or an alias
+/// hides which, it becomes a name that the compiler reports.
+std::string_view threadgroup_at(const Run& run, int at) {
+  constexpr std::string_view kUnclear = "threadgroup_needs_its_variable_or_pointer_beside_it";
+  const bool qualifies_method = run[at - 1].is_among({")", "const"}) &&
+                                run[at + (run[at + 1].text == "const" ? 2 : 1)].is_among({"{", ";"});
+  if (qualifies_method || run[at - 1].text == "<") return "";
+  const bool is_parameter = run[run.enclosing(at)].text == "(",
+             is_alias = run[at - 1].is_among({"typedef", "="});
   int angles = 0;
   for (++at; at < run.size() && run.partner(at) >= at; at = run.partner(at) + 1) {
     angles += static_cast<int>(run[at].text == "<") - static_cast<int>(run[at].text == ">");
-    if (angles != 0) continue;
-    const bool nested_pointer = run[at].text == "(" && run[at + 1].is_among({"*", "&"});
-    if (nested_pointer || run[at].is_among({"*", "&", "{"})) return false;
-    if (run[at].is_among({"[", ";", ",", "="})) return true;
+    if (angles > 0) continue;
+    const bool is_pointer = run[at + static_cast<int>(run[at].text == "(")].is_among({"*", "&"});
+    if (is_pointer || angles < 0 || (is_parameter && run[at].text == "[")) return "";
+    if (run[at].is_among({"[", "{", ";", ",", "="}))
+      return is_parameter || is_alias ? kUnclear : shared_memory(run, at);
   }
-  return false;
+  return kUnclear;
 }
 
 /// Metal has no double, so a real number without a suffix is a float.
@@ -87,8 +101,7 @@ void rewrite_word(const Run& run, int at, const Names& members) {
   } else if (token.text == "constant") {
     out = run[at - 1].text == "const" || run[at + 1].text == "const" ? "" : "const";
   } else if (token.text == "threadgroup") {
-    // Kernels read such arrays as vectors, and a misaligned load is a fault here.
-    out = declares_memory(run, at) ? "__shared__ __align__(16)" : "";
+    out = threadgroup_at(run, at);
   } else if (token.text == "coherent" && run[at + 1].text == "(") {
     run.erase(at, run.partner(at + 1));
     out = "volatile";
@@ -168,7 +181,7 @@ void rewrite_metal_words(std::string_view title, const Tokens& header, const Tok
                         word.find("bfloat") != std::string_view::npos || word == "float16_t" ||
                         (run[at].is_number() && literal(word, true) != word);
         // If one that is conditional reaches the compiler, that names it as undefined.
-        if (run[at].conditional || !has_no_counterpart(run, at)) continue;
+        if (run[at].condition != 0 || !run[at].directive.empty() || !has_no_counterpart(run, at)) continue;
         fail<std::runtime_error>("{}: {}({}): {} cannot be carried over to an NVIDIA GPU", title,
                                  text == &header ? "header" : "source", run[at].line, word);
       }

@@ -131,10 +131,12 @@ Tokens::Tokens(std::string_view text) {
     runs_.emplace_back(std::move(members));
   }
   std::vector<Token*> code;
-  int depth = 0;
+  std::vector<int> conditions{0};
   for (Token& each : tokens_) {
-    if (each.text == "#") depth += each.directive.starts_with("if") ? 1 : each.directive == "endif" ? -1 : 0;
-    each.conditional = depth > 0 || !each.directive.empty();
+    const std::string_view starts = each.text == "#" ? each.directive : "";
+    if ((starts == "endif" || starts.starts_with("el")) && conditions.size() > 1) conditions.pop_back();
+    if (starts.starts_with("if") || starts.starts_with("el")) conditions.push_back(each.line);
+    each.condition = conditions.back();
     if (each.directive.empty()) code.push_back(&each);
   }
   runs_.emplace_back(std::move(code));

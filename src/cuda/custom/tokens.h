@@ -21,8 +21,8 @@ struct Token {
   int line = 0;
   /// The name of the directive that it is part of, such as "define".
   std::string_view directive;
-  /// Whether a macro or an `#if` may keep it from the compiler.
-  bool conditional = false;
+  /// The line of the innermost `#if` or `#else` around it; 0 if there is none.
+  int condition = 0;
 };
 
 /// Tokens that belong together: all the code outside directives, or one directive from its `#` on.

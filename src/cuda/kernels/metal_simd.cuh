@@ -19,23 +19,28 @@ __forceinline__ u32 lane() {
 
 #if WOOTZ_TRACKS_LANES
 /// The lanes that took the same branches as this one. Some may have ended, and no vote waits for those.
+/// It is 0 where they are not known.
 __forceinline__ u32& companions() {
   __shared__ u32 of_thread[1024];
   return of_thread[threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)];
 }
 __forceinline__ void start_together() { companions() = kAllLanes; }
-__forceinline__ u32 active_lanes() { return __ballot_sync(companions(), true); }
+__forceinline__ u32 active_lanes() {
+  return companions() != 0 ? __ballot_sync(companions(), true) : __activemask();
+}
 
 /// Lives through one statement that branches or jumps. Each thread that comes to it says which branch
 /// it enters, at each turn if it is a loop, and at last that it enters none.
 class Fork {
  public:
-  __forceinline__ void enter(int branch) { companions() = inside_ = __match_any_sync(inside_, branch); }
+  __forceinline__ void enter(int branch) {
+    if (before_ != 0) companions() = inside_ = __match_any_sync(inside_, branch);
+  }
   /// A thread that jumps out of the statement does not come here.
   __forceinline__ void join() { joined_ = true; }
   __forceinline__ ~Fork() {
     enter(0);
-    companions() = __ballot_sync(before_, joined_);
+    if (before_ != 0) companions() = __ballot_sync(before_, joined_);
   }
 
  private:
@@ -48,6 +53,23 @@ class Fork {
 struct Frame {
   __forceinline__ ~Frame() { companions() = before; }
   const u32 before = companions();
+};
+
+/// Until it ends, the active threads are those that the GPU happens to run together.
+class Guess {
+ public:
+  __forceinline__ Guess() { companions() = 0; }
+  __forceinline__ void end() {
+    companions() = before_;
+    ended_ = true;
+  }
+  __forceinline__ ~Guess() {
+    if (!ended_) end();
+  }
+
+ private:
+  const u32 before_ = companions();
+  bool ended_ = false;
 };
 #else
 __forceinline__ void start_together() {}

@@ -143,6 +143,7 @@ print("end")
     [
         "mx.eval(products(x))",
         "mx.eval(mx.linalg.svd(x))",
+        "mx.grad(products)(x)",
         "mx.compile(products)(x)",
         "mx.precompile(mx.sort(x.reshape(-1)[: 2 << len(x) % 8]), architecture='sm_80')",
     ],

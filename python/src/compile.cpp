@@ -1,6 +1,7 @@
 // compile, over trees of arguments and of state.
 
 #include "refuse.h"
+#include "signals.h"
 #include "trees.h"
 
 namespace wootz::python {
@@ -36,7 +37,7 @@ struct Note {
 
 nb::object call_compiled(CompileCache& cache, nb::handle fun, nb::handle state_in, nb::handle state_out,
                          const nb::args& args, const nb::kwargs& kwargs) {
-  if (!compile_enabled()) return fun(*args, **kwargs);
+  if (!compile_enabled()) return call_back(fun, args, kwargs);
   std::string key, state_form;
   ArrayList inputs;
   const OtherLeaf constant = [&](nb::handle value) { put_constant(key, value); };
@@ -54,7 +55,7 @@ nb::object call_compiled(CompileCache& cache, nb::handle fun, nb::handle state_i
     Substitution substitution(traced);
     const nb::object positional = substitution.argument(args), named = substitution.argument(kwargs);
     substitution.state(state_in);
-    const nb::object value = fun(*positional, **named);
+    const nb::object value = call_back(fun, positional, named);
     CompileCache::Result result{arrays_of(value)};
     result.note = std::make_shared<const Note>(Note{shared_with_cpp(skeleton(value)), result.outputs.size()});
     std::string form_after;

@@ -1,5 +1,6 @@
 // Functions whose derivatives are not simply those of their bodies.
 
+#include "signals.h"
 #include "trees.h"
 
 namespace wootz::python {
@@ -74,7 +75,7 @@ nb::object call_custom(nb::handle self, const nb::args& args, const nb::kwargs& 
   const nb::object arguments = skeleton(args);
   // The function gets arrays of its own, which it may change in place.
   Substitution substitution(inputs);
-  const nb::object value = self.attr("__wrapped__")(*substitution.argument(args), **kwargs);
+  const nb::object value = call_back(nb::getattr(self, "__wrapped__"), substitution.argument(args), kwargs);
   const nb::object results = skeleton(value);
   const auto rule_named = [&](const char* name) {
     return nb::hasattr(self, name) ? std::optional(Rule(self.attr(name), arguments, kwargs, results))
@@ -105,7 +106,7 @@ nb::object call_checkpointed(nb::handle fun, const nb::args& args, const nb::kwa
   const auto body = [&](const ArrayList& inputs) {
     Substitution substitution(inputs);
     const nb::object given = substitution.argument(both);
-    const nb::object value = fun(*given[0], **given[1]);
+    const nb::object value = call_back(fun, nb::object(given[0]), nb::object(given[1]));
     form = skeleton(value);
     return arrays_of(value);
   };

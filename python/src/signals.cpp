@@ -70,6 +70,15 @@ void run_pythons_handlers() {
 
 }  // namespace
 
+nb::object call_back(nb::handle fun, nb::handle positional, nb::handle named) {
+  const nb::tuple arguments(positional);
+  // Unwinding into this frame terminates, and so comes to `spare_daemon_threads`.
+  const auto call = [&]() noexcept { return PyObject_Call(fun.ptr(), arguments.ptr(), named.ptr()); };
+  PyObject* result = call();
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
 void watch_for_interrupts() {
   set_interrupt_handler({stand_before_python, pending, run_pythons_handlers});
   Py_AtExit(stop_daemon_threads);

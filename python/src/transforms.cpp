@@ -1,6 +1,7 @@
 // Derivatives and vmap, over trees.
 
 #include "refuse.h"
+#include "signals.h"
 #include "trees.h"
 
 namespace wootz::python {
@@ -48,7 +49,7 @@ nb::object call_with_gradients(nb::handle fun, const nb::list& chosen, bool with
   const auto traced = [&](const ArrayList& primals) {
     Substitution substitution(primals);
     for (size_t i = 0; i < chosen.size(); ++i) holder(chosen[i])[chosen[i]] = substitution.argument(trees[i]);
-    value = fun(*positional, **named);
+    value = call_back(fun, positional, named);
     const bool several = with_value && is_list_or_tuple(value);
     const nb::object loss = several && nb::len(value) > 0 ? value[0] : value;
     if (as_array(loss) == nullptr) {
@@ -78,7 +79,7 @@ nb::tuple product_with_jacobian(const nb::callable& fun, nb::handle primals, nb:
   nb::object form = skeleton(arguments), results;
   const auto traced = [&](const ArrayList& inputs) {
     Substitution substitution(inputs);
-    const nb::object value = fun(*substitution.argument(arguments));
+    const nb::object value = call_back(fun, substitution.argument(arguments));
     results = skeleton(nb::list(is_list_or_tuple(value) ? value : nb::make_tuple(value)));
     return arrays_of(value);
   };
@@ -113,7 +114,7 @@ nb::object call_mapped(nb::handle fun, nb::handle in_axes, nb::handle out_axes, 
   nb::object form;
   const auto traced = [&](const ArrayList& inputs) {
     Substitution substitution(inputs);
-    const nb::object value = fun(*substitution.argument(args));
+    const nb::object value = call_back(fun, substitution.argument(args));
     collect_axes("out_axes", out_axes, value, out);
     form = skeleton(value);
     return arrays_of(value);

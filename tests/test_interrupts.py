@@ -12,7 +12,7 @@ def interrupt():
         time.sleep(0.001)
     os.kill(os.getpid(), signal.SIGINT)
 
-identity = mx.eye(512)
+identity = mx.eye(384)
 x = 3 * identity
 mx.eval(x, identity)
 steps = [x := x @ identity for _ in range(200)]
@@ -40,6 +40,13 @@ def test_an_evaluation_goes_on_after_a_handler_that_returns():
     handler = "lambda *_: print('handled', unfinished())"
     program = INTERRUPTED.format(handler=handler, evaluation="mx.eval(x)")
     assert run_python("-c", program, CUDA_VISIBLE_DEVICES="") == "handled True\nFalse True\n"
+
+
+@pytest.mark.cpu
+def test_dependencies_are_still_evaluated_after_a_handler_that_returns():
+    evaluation = "mx.eval(early := mx.depends(identity + 1, x), early * 2)"
+    program = INTERRUPTED.format(handler="lambda *_: None", evaluation=evaluation)
+    assert run_python("-c", program, CUDA_VISIBLE_DEVICES="") == "False True\n"
 
 
 COMPILED = """

@@ -31,9 +31,6 @@ class GpuKernel final : public Executable {
       library_bytes_ = std::max(library_bytes_, library_steps_.back()->workspace_bytes());
     }
     for (Launch& launch : recipe_.launches) {
-      if (launch.blocks > INT32_MAX)
-        fail("{} needs {} blocks of threads, and a GPU takes at most {}", launch.name, launch.blocks,
-             INT32_MAX);
       modules_.push_back(modules.find(launch));
       launch.source = std::string();
     }
@@ -61,6 +58,8 @@ class GpuKernel final : public Executable {
       }
       if (i == modules_.size()) break;
       const Launch& each = recipe_.launches[i];
+      if (each.blocks > INT32_MAX)
+        fail("{} needs {} blocks of threads, and a GPU takes at most {}", each.name, each.blocks, INT32_MAX);
       alignas(128) char bytes[kParameterBytes];
       each.fields.fill(bytes, arguments, gpu.counters, fault);
       void* parameters[] = {bytes};
@@ -123,7 +122,9 @@ class CudaBackend final : public Backend {
 
   void release(void* pointer, size_t /*bytes*/) override {
     if (Gpu::lost_in_fork()) return;
-    driver().cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(pointer), Gpu::current().queue);
+    Gpu& gpu = Gpu::current();
+    driver().cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(pointer), gpu.queue);
+    gpu.has_freed = true;
   }
 
   std::vector<std::unique_ptr<Executable>> prepare(std::span<const Kernel* const> kernels) override {

@@ -36,7 +36,7 @@ class Gpu::Event final : public IndexCheck {
   void place() override { driver().cuEventRecord(parts_.event, gpu_.queue); }
 
   void wait() const override {
-    if (!done_) {
+    if (!done_ || (!forked && gpu_.has_freed.exchange(false))) {
       current();
       check(driver().cuEventSynchronize(parts_.event), "finish its work");
       done_ = true;
@@ -44,13 +44,14 @@ class Gpu::Event final : public IndexCheck {
     if (faulted()) fail_index(op_, parts_.fault->index, parts_.fault->size_plus_one - 1);
   }
 
-  bool passed() const override {
-    if (!done_ && !forked && driver().cuEventQuery(parts_.event) == CUDA_SUCCESS) done_ = true;
-    return done_ && !faulted();
-  }
+  bool passed() const override { return reached() && done_ && !faulted(); }
 
+  /// Also if the GPU has failed, or is lost.
   bool reached() const override {
-    return done_ || forked || driver().cuEventQuery(parts_.event) != CUDA_ERROR_NOT_READY;
+    if (done_ || forked) return true;
+    const CUresult status = driver().cuEventQuery(parts_.event);
+    if (status == CUDA_SUCCESS) done_ = true;
+    return status != CUDA_ERROR_NOT_READY;
   }
 
  private:

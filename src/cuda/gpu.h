@@ -53,6 +53,8 @@ class Gpu {
   CUdeviceptr graph_fault = 0;
   /// For results that are finished, so that reading them waits for nothing else.
   CUstream download_stream = nullptr;
+  /// The driver gives freed memory back to the system only when it is asked to wait, not in a query.
+  std::atomic<bool> has_freed = false;
   /// kCounters words that are zero between kernels.
   CUdeviceptr counters = 0;
 

@@ -57,7 +57,7 @@ void unlock_after_fork() {
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork(lock_for_fork, unlock_after_fork, unlock_after_fork);
 
-/// `dependencies` outlives a pause, after which the graph may no longer name them.
+/// It gives `dependencies` the arrays that are wanted only through `depends`, even if it throws.
 Fences try_to_start(std::span<const array> arrays, std::vector<array>& dependencies, runtime::Pace pace) {
   runtime::Borrowed borrowed;
   Evaluator& state = evaluator();
@@ -90,13 +90,17 @@ Fences try_to_start(std::span<const array> arrays, std::vector<array>& dependenc
 
 /// Returns what must be waited for before the arrays are known to be ready.
 Fences start(std::span<const array> arrays, runtime::Pace pace) {
-  std::vector<array> dependencies;
+  std::vector<array> dependencies, all;
   while (true) {
     try {
       return try_to_start(arrays, dependencies, pace);
     } catch (const runtime::Paused&) {
       runtime::handle_interrupt();
     }
+    // What is left of the graph may no longer name them.
+    all = std::vector(arrays.begin(), arrays.end());
+    std::ranges::move(std::exchange(dependencies, {}), std::back_inserter(all));
+    arrays = all;
   }
 }
 

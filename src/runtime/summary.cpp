@@ -42,6 +42,10 @@ void summarize_code(const FusedKernel& kernel, ProfiledKernel& summary, int link
     if (each.kind == Kind::Apply) summary.ops.emplace_back(info(each.op).name);
     if (each.kind == Kind::Reduce) summary.ops.emplace_back(name_of(each.reducer));
     if (each.kind == Kind::Index) summary.ops.emplace_back("arange");
+    if (each.kind == Kind::Pick) {
+      summary.ops.emplace_back("take");
+      summary.bytes_read += element_count(kernel.shape) * static_cast<int64_t>(size_of(each.dtype));
+    }
     if (each.kind != Kind::Load || each.access.buffer >= link) continue;
     const Strides& strides = kernel.strides_of(each.access);
     const Reach reach = reach_of(kernel.shape, {strides, each.access.offset});

@@ -19,23 +19,32 @@ FAMILIES = [
         "fft",
         "quantized",
     ],
-    *["sort", "scan", "indexing", "reduce", "norms", "fusion", "algebra", "linalg", "profile"],
+    *[
+        "fused_indexing",
+        "sort",
+        "scan",
+        "indexing",
+        "reduce",
+        "norms",
+        "fusion",
+        "algebra",
+        "linalg",
+        "profile",
+    ],
 ]
 
 
 def sanitize(tool, family):
-    # A failed call is an answer that Wootz asks for, when memory runs out. NVIDIA's libraries are
-    # not ours to check, and take the longest.
     checker = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", "20"]
-    checker += [
-        "--report-api-errors",
-        "no",
-        "--kernel-name",
-        "kns=wootz_",
-        "--show-backtrace",
-        "no",
-    ]
-    checker += ["--target-processes", "application-only"]
+    checker += ["--target-processes", "application-only", "--show-backtrace", "no"]
+    # Some calls fail on purpose, such as those that find no memory.
+    checker += ["--report-api-errors", "no"]
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
+    if tool == "racecheck":
+        # It crashes in cuBLAS's and cuDNN's kernels for half types if it is told to skip them.
+        environment |= {"WOOTZ_RACECHECK": "1", "WOOTZ_GEMM": "own"}
+    else:
+        checker += ["--kernel-name", "kns=wootz_"]
     if tool == "memcheck":
         # So that an access beyond one array does not fall in the next.
         checker += ["--padding", "256"]
@@ -43,7 +52,7 @@ def sanitize(tool, family):
     tests.append(Path(__file__).with_name(f"test_{family}.py"))
     done = subprocess.run(
         [*checker, sys.executable, *tests],
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"},
+        env=environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

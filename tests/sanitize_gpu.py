@@ -9,29 +9,10 @@ import sys
 from pathlib import Path
 
 TOOLS = ["memcheck", "racecheck", "synccheck"]
-FAMILIES = [
-    *[
-        "attention",
-        "quantized_matmul",
-        "masked_matmul",
-        "matmul",
-        "convolution",
-        "fft",
-        "quantized",
-    ],
-    *[
-        "fused_indexing",
-        "sort",
-        "scan",
-        "indexing",
-        "reduce",
-        "norms",
-        "fusion",
-        "algebra",
-        "linalg",
-        "profile",
-    ],
-]
+# The slowest first.
+FAMILIES = ["attention", "quantized_matmul", "masked_matmul", "matmul", "convolution", "quantized"]
+FAMILIES += ["fft", "sort", "scan", "indexing", "fused_indexing", "reduce", "norms", "fusion"]
+FAMILIES += ["algebra", "linalg", "profile", "custom_kernels", "metal_language", "metal_threads"]
 
 
 def sanitize(tool, family):

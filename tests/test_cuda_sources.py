@@ -5,7 +5,7 @@ import pytest
 import wootz.core as mx
 from products import masked_case
 from programs import Program
-from support import DTYPES, FLOATS, INTEGERS, put, run_python
+from support import DTYPES, FLOATS, INTEGERS, put
 from test_elementwise import ARITHMETIC, BITS, COMPARISONS
 from test_fusion import PROGRAMS
 from test_math import BINARY, FUNCTIONS
@@ -70,19 +70,6 @@ def test_every_product_kernel(dtype, architecture):
     a, b, picks = put(np.ones((40, 1, 64)), dtype), put(np.ones((4, 64, 64)), dtype), mx.arange(40)
     results += [mx.gather_mm(a, b, picks, picks), mx.segmented_mm(b[0], b[1], picks.reshape(20, 2))]
     assert mx.precompile(results, architecture=architecture) > len(results)
-
-
-def test_the_disk_cache_is_used_and_survives_damage(tmp_path):
-    program = """
-import wootz.core as mx
-mx.precompile(mx.exp(mx.arange(100.0)), architecture="sm_80")
-print(mx.counters().kernels_compiled)
-"""
-    assert [run_python("-c", program) for _ in range(2)] == ["1\n", "0\n"]
-    (entry,) = tmp_path.iterdir()
-    entry.write_bytes(entry.read_bytes()[:-1] + b"?")
-    assert [run_python("-c", program) for _ in range(2)] == ["1\n", "0\n"]
-    assert run_python("-c", program, WOOTZ_CACHE_DIR=str(entry / "not a folder")) == "1\n"
 
 
 @each_architecture

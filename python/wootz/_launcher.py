@@ -6,6 +6,9 @@ import sys
 
 from wootz import core
 
+# It is taken out, since the processes that this one starts would overwrite the trace.
+TRACE_NAME = os.environ.pop("WOOTZ_PROFILE", "")
+
 
 def alias_mlx() -> None:
     """Makes `import mlx` give Wootz, here and in the Python processes that this one starts."""
@@ -21,12 +24,10 @@ def alias_mlx() -> None:
 
 def profile_if_asked() -> None:
     """With `WOOTZ_PROFILE`, profiles this process to its end, and saves the trace there."""
-    # The processes that this one starts would overwrite the trace.
-    name = os.environ.pop("WOOTZ_PROFILE", "")
-    if not name:
+    if not TRACE_NAME:
         return
     process = os.getpid()
-    path = os.path.abspath(name.replace("%p", str(process)))
+    path = os.path.abspath(TRACE_NAME.replace("%p", str(process)))
     profile = core.Profile()
 
     @atexit.register

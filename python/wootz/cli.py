@@ -9,6 +9,7 @@ from pathlib import Path
 
 import wootz
 import wootz.core as mx
+from wootz._launcher import TRACE_NAME
 
 DEFAULT_TRACE = "wootz-trace.json"
 
@@ -70,11 +71,11 @@ def cache(action: str) -> None:
     print(f"Removed {describe_kernels(sizes)}, from {mx.kernel_cache_directory()}")
 
 
-def run(arguments: list[str], profile: str | None) -> None:
+def run(arguments: list[str], profile: str) -> None:
     """Run a Python program that imports mlx on Wootz. It takes Python's own arguments."""
     wootz.alias_mlx()
-    if profile:
-        os.environ["WOOTZ_PROFILE"] = profile
+    if trace := profile or TRACE_NAME:
+        os.environ["WOOTZ_PROFILE"] = trace
     os.execv(sys.executable, [sys.executable, *arguments])
 
 
@@ -83,7 +84,7 @@ def run_if_asked(words: list[str]) -> None:
     if words[:1] != ["run"] or len(words) == 1:
         return
     option, _, trace = words[1].partition("=")
-    profile = (trace or DEFAULT_TRACE) if option == "--profile" else None
+    profile = (trace or DEFAULT_TRACE) if option == "--profile" else ""
     arguments = words[2:] if profile else words[1:]
     if arguments not in ([], ["-h"], ["--help"]):
         run(arguments, profile)

@@ -34,8 +34,8 @@ void runtime::handle_interrupt() {
 
 void runtime::await_or_pause(const Fence& fence) {
   using namespace std::chrono_literals;
-  // The driver's own wait spins too, but cannot be left. A short wait is spared the system calls, and
-  // a long one sleeps once that adds a fraction of a percent at most.
+  // The driver's own wait spins too, but cannot be left. To yield would cost a time slice on a busy
+  // machine, so only a long wait sleeps.
   constexpr auto kShort = 100us, kNap = 100us;
   constexpr auto kLong = 100ms;
   const auto start = std::chrono::steady_clock::now();
@@ -45,7 +45,7 @@ void runtime::await_or_pause(const Fence& fence) {
     if (waited < kShort) continue;
     if (!std::exchange(watching, true)) watch_for_interrupts();
     pause_if_interrupted();
-    waited < kLong ? std::this_thread::yield() : std::this_thread::sleep_for(kNap);
+    if (waited > kLong) std::this_thread::sleep_for(kNap);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "file_objects.h"
+#include "signals.h"
 #include "trees.h"
 
 namespace wootz::python {
@@ -46,7 +47,15 @@ KeywordFunction wrapped(nb::handle fun) {
     const nb::gil_scoped_acquire locked;
     nb::dict named;
     for (const auto& [name, each] : kwargs) named[to_text(name)] = each;
-    const nb::object result = fun(*nb::cast(args), **named);
+    nb::object result;
+    try {
+      result = fun(*nb::cast(args), **named);
+    } catch (nb::python_error& error) {
+      // A shapeless export takes an Exception to mean that the function refuses some lengths.
+      if (error.matches(PyExc_Exception)) throw;
+      error.restore();
+      throw Interrupted();
+    }
     ArrayList outputs;
     for (const nb::handle each : is_sequence(result) ? result : nb::make_tuple(result))
       outputs.push_back(required_array("export_function", "results", each));

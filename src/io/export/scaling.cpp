@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "wootz/interrupt.h"
+
 namespace wootz::io {
 namespace {
 
@@ -75,6 +77,8 @@ std::vector<Form> grown(std::vector<Form> inputs, const Variables& variables, co
 std::optional<FunctionTrace> try_trace(const Tracing& trace_at, const std::vector<Form>& inputs) {
   try {
     return trace_at(inputs);
+  } catch (const Interruption&) {
+    throw;
   } catch (const std::exception&) {
     return std::nullopt;
   }

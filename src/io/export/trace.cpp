@@ -6,6 +6,7 @@
 #include "io/export/walk.h"
 #include "runtime/runtime.h"
 #include "transforms/tapes.h"
+#include "wootz/interrupt.h"
 
 namespace wootz::io {
 namespace {
@@ -153,6 +154,8 @@ std::optional<FunctionTrace> trace_for_any_lengths(const ArrayFunction& fun, con
   FunctionTrace trace = given;
   try {
     if (!std::ranges::equal(longer, inputs, {}, form_of, form_of)) trace = trace_once(fun, longer);
+  } catch (const Interruption&) {
+    throw;
   } catch (const std::exception&) {
     // It works only with the lengths that it was given.
     return std::nullopt;

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 
 #include "core/util.h"
 #include "io/gguf_types.h"

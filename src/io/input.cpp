@@ -1,7 +1,6 @@
 #include "io/input.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/util.h"
 #include "runtime/runtime.h"

@@ -2,8 +2,8 @@
 
 #include <numbers>
 
+#include "ops/holomorphic.h"
 #include "runtime/trace.h"
-#include "transforms/holomorphic.h"
 #include "transforms/rules.h"
 
 namespace wootz::transforms {

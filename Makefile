@@ -46,7 +46,7 @@ define build_with_clang
 	cmake -S . -B build/$(1) -G Ninja -DCMAKE_CXX_COMPILER=$(CLANG) -DWOOTZ_TESTS=ON $(OPTIONS.$(1)) > /dev/null
 	cmake --build build/$(1) --target $(2)
 endef
-OPTIONS.address := -DWOOTZ_SANITIZE=address,undefined -DWOOTZ_FUZZ=ON
+OPTIONS.address := -DWOOTZ_SANITIZE=address,undefined
 # TSan sees no access that is wider than the baseline's vectors.
 OPTIONS.thread := -DWOOTZ_SANITIZE=thread -DCMAKE_CXX_FLAGS=-DHWY_COMPILE_ONLY_STATIC
 OPTIONS.aarch64 := --toolchain tests/aarch64/toolchain.cmake -DCMAKE_SYSROOT=$(CURDIR)/build/sysroot

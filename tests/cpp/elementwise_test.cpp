@@ -182,7 +182,7 @@ TEST_CASE("halves widen exactly, and round to the nearest even") {
     };
     const array patterns = put(bits, uint16);
     CHECK_VALUES(astype(view(patterns, half), float32), mapped(bits, value_of));
-    for (const double share : {0.25, 0.5, 0.75}) {
+    for (const double share : {0.25, 0.5, 0.5 + 0x1p-40}) {
       const Values between =
           mapped(bits, [&](double at) { return std::lerp(value_of(at), value_of(at + 1), share); });
       for (const Dtype from : {float32, float64}) {

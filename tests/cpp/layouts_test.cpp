@@ -7,7 +7,8 @@ using namespace wootz::testing;
 
 TEST_CASE("a map's last elements, at each length") {
   for (const Dtype dtype : kDtypes) {
-    for (const int64_t length : {1, 2, 3, 7, 8, 15, 16, 17, 31, 33, 63, 64, 65, 127, 128, 129, 1025}) {
+    for (const int64_t length :
+         {1, 2, 3, 7, 8, 15, 16, 17, 31, 33, 63, 64, 65, 127, 128, 129, 511, 513, 1025}) {
       const Values a = whole_numbers({length}, dtype), b = whole_numbers({length}, dtype);
       const array x = put(a, dtype), y = put(b, dtype);
       CHECK_VALUES(where(x < y, x * y, y),

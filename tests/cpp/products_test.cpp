@@ -106,8 +106,16 @@ TEST_CASE("dense products of each kind of shape and layout") {
   };
   const std::span<const Order> orders = kOrders;
   for (const Dtype dtype : {float16, bfloat16, float32, float64, complex64}) {
-    for (const Shape& sides :
-         {Shape{1, 1, 1}, {1, 67, 35}, {35, 67, 1}, {4, 33, 70}, {70, 3, 3}, {5, 31, 5}, {17, 65, 33}})
+    for (const Shape& sides : {Shape{1, 1, 1},
+                               {1, 67, 35},
+                               {35, 67, 1},
+                               {4, 33, 70},
+                               {70, 3, 3},
+                               {5, 31, 5},
+                               {17, 65, 33},
+                               {9, 257, 35},
+                               {1, 258, 35},
+                               {35, 259, 3}})
       check(sides, dtype, orders.first(dtype == float32 ? 4 : 2));
   }
   for (const Shape& sides : {Shape{1, 40001, 1}, {6, 9001, 7}, {2, 700, 900}, {75, 290, 101}}) {

@@ -13,7 +13,9 @@ int64_t count_of(const Shape& shape) {
 }
 
 void advance(Shape& index, const Shape& shape) {
-  for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+  for (size_t axis = shape.size(); axis-- > 0; index[axis] = 0) {
+    if (++index[axis] < shape[axis]) return;
+  }
 }
 
 Scalar scalar_of(double value, Dtype dtype) {

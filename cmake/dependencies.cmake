@@ -7,7 +7,7 @@ set(WOOTZ_FETCHED "${CMAKE_BINARY_DIR}/dependencies")
 list(APPEND CMAKE_PREFIX_PATH "${WOOTZ_FETCHED}")
 
 macro(wootz_find_dependencies)
-  find_package(hwy 1.3 CONFIG QUIET)
+  find_package(hwy 1.4 CONFIG QUIET)
   find_package(fmt 11 CONFIG QUIET)
   find_path(WOOTZ_XXHASH_INCLUDE xxhash.h)
   find_library(WOOTZ_XXHASH_LIBRARY xxhash)

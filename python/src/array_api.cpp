@@ -184,9 +184,9 @@ void bind_functions(nb::module_& module) {
                                      {"unique_all", "values indices inverse_indices counts"}}) {
     module.def(
         name,
-        [distinct, name, fields](const array& x) {
+        [distinct,
+         result = nb::module_::import_("collections").attr("namedtuple")(name, fields)](const array& x) {
           const Unique found = distinct(x);
-          const nb::object result = nb::module_::import_("collections").attr("namedtuple")(name, fields);
           nb::list values;
           for (const auto& [field, value] : {std::pair{"values", found.values},
                                              {"indices", found.index},

@@ -13,7 +13,14 @@ const Driver& driver() {
 const Nvrtc& nvrtc() {
   static const Library library("libnvrtc.so.13",
                                "run `pip install 'nvidia-cuda-nvrtc==13.*'`, or install CUDA 13");
-  static const Nvrtc functions{WOOTZ_NVRTC_FUNCTIONS(WOOTZ_FIND)};
+  static const Nvrtc functions = [] {
+    const Nvrtc found{WOOTZ_NVRTC_FUNCTIONS(WOOTZ_FIND)};
+    // NVRTC opens this by name, but in the wheels of 13.0 it has no run path to find it on.
+    int major = 0, minor = 0;
+    found.nvrtcVersion(&major, &minor);
+    dlopen(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor).c_str(), RTLD_LAZY);
+    return found;
+  }();
   return functions;
 }
 

@@ -1,6 +1,7 @@
 """The example, the command and the code in the docs."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -87,3 +88,13 @@ def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     exec("\n".join(blocks), {})
+
+
+@pytest.mark.cpu
+def test_the_cpp_in_the_docs_compiles():
+    text = "".join(page.read_text() for page in PAGES)
+    blocks = re.findall(r"```cpp\n(.*?)```", text, re.DOTALL)
+    assert blocks
+    source = "#include <wootz/wootz.h>\nint main() {{" + "}{".join(blocks) + "}}"
+    command = ["c++", "-std=c++20", "-fsyntax-only", f"-I{ROOT / 'include'}", "-xc++", "-"]
+    subprocess.run(command, input=source, text=True, check=True)

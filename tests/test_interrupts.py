@@ -1,6 +1,7 @@
 """Ctrl-C."""
 
 import pytest
+import wootz.core as mx
 from support import run_python
 
 INTERRUPTED = """
@@ -136,3 +137,14 @@ except KeyboardInterrupt:
     print(x[0, 0].item())
 """
     assert run_python("-c", program) == "waited\n3.0\n"
+
+
+@pytest.mark.parametrize("shape", [(1,), (5,)])
+def test_a_shapeless_export_does_not_take_ctrl_c_for_a_refusal(shape, tmp_path):
+    def function(x):
+        if x.shape != shape:
+            raise KeyboardInterrupt
+        return x.sum()
+
+    with pytest.raises(KeyboardInterrupt):
+        mx.export_function(tmp_path / "f", function, mx.ones(shape), shapeless=True)

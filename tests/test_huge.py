@@ -1,6 +1,7 @@
 """Arrays of more than 2^31 and 2^32 elements, and a GPU with no memory left."""
 
 import fcntl
+import os
 
 import numpy as np
 import pytest
@@ -210,6 +211,7 @@ def test_a_product_with_a_huge_depth(rows):
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="other workers need memory")
 def test_a_full_gpu_raises_and_goes_on():
     program = """
 import wootz.core as mx

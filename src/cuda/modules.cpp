@@ -1,5 +1,6 @@
 #include "cuda/modules.h"
 
+#include <cstdlib>
 #include <unordered_set>
 
 #include "cuda/compiler.h"
@@ -11,7 +12,12 @@ namespace {
 std::vector<std::string> compile_launches(const std::vector<const Launch*>& launches, const Target& target) {
   std::vector<std::string> sources;
   sources.reserve(launches.size());
-  for (const Launch* launch : launches) sources.push_back(launch->source);
+  static const bool for_racecheck = std::getenv("WOOTZ_RACECHECK") != nullptr;
+  for (const Launch* launch : launches) {
+    // See `hopper::kReleasingLanes`.
+    const bool differs = for_racecheck && launch->source.find("hopper") != std::string::npos;
+    sources.push_back(differs ? "#define WOOTZ_RACECHECK\n" + launch->source : launch->source);
+  }
   return sources.empty() ? sources : compile(sources, target.architecture);
 }
 

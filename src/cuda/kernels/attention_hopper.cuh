@@ -116,7 +116,7 @@ struct HopperForward {
 
       hopper::await_products<1>();
       pin(scores);
-      k_ring.release(step);
+      k_ring.release(step, tile.rows > 0);
       if (key + kKeys >= tile.keys.end) q_ring.release(turn);
       if constexpr (Kernel::kMasked) {
         mask.apply(kernel, scores);

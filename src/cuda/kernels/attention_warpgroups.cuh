@@ -93,7 +93,8 @@ template <int kStages>
 struct Ring {
   /// Each count is of warps.
   __forceinline__ void init(int users, int fillers = 1) {
-    if (threadIdx.x < kStages) full[threadIdx.x].init(fillers), empty[threadIdx.x].init(users);
+    if (threadIdx.x < kStages)
+      full[threadIdx.x].init(fillers), empty[threadIdx.x].init(users * hopper::kReleasingLanes);
   }
   /// Waits until the turn's buffer is free, and returns the barrier that says it is full.
   __forceinline__ hopper::Barrier& acquire(u32 turn) {
@@ -102,9 +103,9 @@ struct Ring {
   }
   __forceinline__ void await(u32 turn) { full[turn % kStages].wait(turn / kStages % 2); }
   /// Each warp that uses it calls it as a whole.
-  __forceinline__ void release(u32 turn) {
+  __forceinline__ void release(u32 turn, bool was_filled = true) {
     __syncwarp();
-    if (threadIdx.x % 32 == 0) empty[turn % kStages].arrive();
+    if (threadIdx.x % 32 < hopper::kReleasingLanes && was_filled) empty[turn % kStages].arrive();
   }
 
   hopper::Barrier full[kStages], empty[kStages];

@@ -78,7 +78,7 @@ struct Gemm {
     if (threadIdx.x < kMailboxes) shared.posted[threadIdx.x].init(1);
     if (threadIdx.x < kStages) {
       shared.stages[threadIdx.x].full.init(1);
-      shared.stages[threadIdx.x].empty.init(4 * kWarpgroups * kCluster);
+      shared.stages[threadIdx.x].empty.init(4 * kWarpgroups * kCluster * kReleasingLanes);
     }
     publish_barriers();
     meet_cluster();
@@ -260,7 +260,12 @@ struct Gemm {
   static __forceinline__ void release(Stage& stage) {
     const int lane = threadIdx.x % 32;
     __syncwarp();
-    if (lane < kCluster) kCluster == 1 ? stage.empty.arrive() : stage.empty.arrive_in(lane);
+    if constexpr (kReleasingLanes == 1) {
+      if (lane < kCluster) kCluster == 1 ? stage.empty.arrive() : stage.empty.arrive_in(lane);
+    } else {
+      for (int block = 0; block < kCluster; ++block)
+        kCluster == 1 ? stage.empty.arrive() : stage.empty.arrive_in(block);
+    }
   }
 
   using Sums = f32[kTileColumns / 2];

@@ -23,6 +23,14 @@ __forceinline__ bool elected() {
   return chosen;
 }
 
+/// One lane says for its warp, after a `__syncwarp`, that a buffer has been read. NVIDIA's racecheck
+/// does not follow that step, so under it each lane speaks for itself.
+#ifdef WOOTZ_RACECHECK
+constexpr int kReleasingLanes = 32;
+#else
+constexpr int kReleasingLanes = 1;
+#endif
+
 struct Barrier {
   __forceinline__ void init(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals));

@@ -2,6 +2,7 @@
 #include <nanobind/stl/map.h>
 
 #include "bindings.h"
+#include "refuse.h"
 #include "wootz/custom_kernel.h"
 
 namespace wootz::python {
@@ -25,8 +26,8 @@ fast::TemplateArgument template_argument(const std::string& name, nb::handle val
     if (const auto* flag = std::get_if<bool>(&number->value())) return *flag;
     if (const auto* integer = std::get_if<int64_t>(&number->value())) return *integer;
   }
-  throw std::invalid_argument("a custom kernel's template argument " + name +
-                              " must be a bool, an int or a dtype, got " + nb::repr(value).c_str());
+  refuse("a custom kernel's template argument {} must be a bool, an int or a dtype, got {}", name,
+         nb::repr(value).c_str());
 }
 
 fast::MathMode math_mode_of(const Options& options) {
@@ -34,9 +35,8 @@ fast::MathMode math_mode_of(const Options& options) {
       {"safe", fast::MathMode::safe}, {"relaxed", fast::MathMode::relaxed}, {"fast", fast::MathMode::fast}};
   for (const auto& [option, value] : options) {
     if (option == "math_mode" && modes.contains(value)) continue;
-    std::string message =
-        "metal_kernel: the one compile option is math_mode, which is 'safe', 'relaxed' or 'fast', got ";
-    throw std::invalid_argument(message.append(option).append("='").append(value).append("'"));
+    refuse("metal_kernel: the one compile option is math_mode: 'safe', 'relaxed' or 'fast', got {}='{}'",
+           option, value);
   }
   return options.empty() ? fast::MathMode::safe : modes.at(options.begin()->second);
 }
@@ -70,10 +70,8 @@ void bind_kernel_class(nb::module_& fast) {
           "template"_a = nb::none(), "init_value"_a = nb::none(), "verbose"_a = false,
           "stream"_a = nb::none(),
           "The kernel's outputs, as a list of lazy arrays.\n\n"
-          "`grid` and `threadgroup` both count threads. `template` has pairs of a name and a bool, an int or "
-          "a "
-          "dtype. Outputs start as `init_value`, or else hold anything. `verbose` prints the generated "
-          "source.");
+          "`grid` and `threadgroup` both count threads. `template` has pairs of a name and a bool, an int "
+          "or a dtype. Outputs start as `init_value`, or else hold anything. `verbose` prints the source.");
 }
 
 }  // namespace
@@ -91,9 +89,8 @@ void bind_custom_kernels(nb::module_& fast) {
       "name"_a, "input_names"_a, "output_names"_a, "source"_a, "header"_a = "",
       "ensure_row_contiguous"_a = true, "atomic_outputs"_a = false, "compile_options"_a = nb::none(),
       "A kernel for the GPU, whose body `source` is in Metal's shading language.\n\n"
-      "`header` goes before it. The body sees each array by its name, and `x_shape`, `x_strides` and "
-      "`x_ndim` "
-      "for an input `x`. `compile_options` may set 'math_mode' to 'safe', 'relaxed' or 'fast'.");
+      "`header` goes before it. The body sees each array by its name, and for an input `x` also `x_shape`, "
+      "`x_strides` and `x_ndim`. `compile_options` may set 'math_mode' to 'safe', 'relaxed' or 'fast'.");
   fast.def(
       "cuda_kernel", &fast::cuda_kernel, "name"_a, "input_names"_a, "output_names"_a, "source"_a,
       "header"_a = "", "ensure_row_contiguous"_a = true, "shared_memory"_a = 0,
@@ -110,9 +107,7 @@ void bind_custom_kernels(nb::module_& fast) {
         numbers.reserve(scalars.size());
         for (const nb::object& each : scalars) {
           const std::optional<Scalar> number = as_scalar(each);
-          if (!number)
-            throw std::invalid_argument("precompiled_cuda_kernel: scalars must be numbers, got " +
-                                        type_name_of(each));
+          if (!number) refuse("precompiled_cuda_kernel: scalars must be numbers, got {}", type_name_of(each));
           numbers.push_back(*number);
         }
         return fast::precompiled_cuda_kernel(

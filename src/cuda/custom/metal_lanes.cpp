@@ -279,8 +279,7 @@ bool track_metal_lanes(std::string_view title, const Tokens& header, const Token
   if (tracker.has_guesses && has_word("atomic_compare_exchange")) {
     fail<std::runtime_error>(
         "{}: beside atomic_compare_exchange_weak_explicit, a SIMD function cannot be carried over to an "
-        "NVIDIA GPU "
-        "in a switch, a lambda, an operator, an arm of ?:, && or ||, or a macro that branches",
+        "NVIDIA GPU in a switch, a lambda, an operator, an arm of ?:, && or ||, or a macro that branches",
         title);
   }
   const bool may_jump =

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "core/util.h"
+#include "cpu/pages.h"
 
 namespace wootz::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/machine/builder.h"
+#include "cpu/machine/setup.h"
 
 namespace wootz::cpu {
 

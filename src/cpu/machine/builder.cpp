@@ -26,50 +26,7 @@ bool may_leave_dtype(Op op, Dtype dtype) {
   }
 }
 
-bool has_byte_step(const FusedKernel& kernel, const Instruction& each) {
-  if (size_of(each.dtype) != 1) return false;
-  if (each.kind != Kind::Apply) return each.kind == Kind::Load || each.kind == Kind::Scalar;
-  return each.op == Op::Cast || each.op == Op::Where ||
-         op_step(each.op, kernel.code[each.args[0]].dtype, Form::RightInMemory) != nullptr;
-}
-
 }  // namespace
-
-bool is_streamed(const FusedKernel& kernel, const Store& store) {
-  const auto item = static_cast<int64_t>(size_of(kernel.code[store.value].dtype));
-  // With no large input to push it out, twice as much stays.
-  const Instruction* load = kernel.main_load();
-  const int64_t bytes = distinct_elements(kernel.shape, kernel.strides_of(store.access)) * item;
-  const bool reads_little =
-      kernel.code[0].kind != Kind::Product &&
-      (load == nullptr ||
-       distinct_elements(kernel.shape, kernel.strides_of(load->access)) < kStreamFrom / 64);
-  return bytes >= (reads_little ? 2 : 1) * kStreamFrom;
-}
-
-MachineSetup::MachineSetup(const FusedKernel& kernel) {
-  if (kernel.is_map() &&
-      std::ranges::all_of(kernel.code, [&](const Instruction& each) { return has_byte_step(kernel, each); }))
-    lanes = Lanes::Bytes;
-  for (const Instruction& each : kernel.code) {
-    if (size_of(each.dtype) == 8) lanes = Lanes::Wide;
-    if (each.kind != Kind::Scalar) continue;
-    scalar_dtypes.resize(std::max<size_t>(scalar_dtypes.size(), each.scalar + 1));
-    scalar_dtypes[each.scalar] = each.dtype;
-  }
-  width = kRegisters * machine.vector_bytes / static_cast<int64_t>(lanes);
-}
-
-Dtype MachineSetup::lane_of(Dtype dtype) const { return lanes == Lanes::Bytes ? dtype : widened(dtype); }
-
-SmallVector<uint64_t, 16> MachineSetup::scalars(std::span<const uint64_t> arguments) const {
-  SmallVector<uint64_t, 16> values(arguments.begin(), arguments.end());
-  for (size_t i = 0; i < scalar_dtypes.size(); ++i) {
-    const Dtype dtype = scalar_dtypes[i];
-    if (lane_of(dtype) != dtype) Scalar::read(&arguments[i], dtype).write(&values[i], lane_of(dtype));
-  }
-  return values;
-}
 
 SweepBuilder::SweepBuilder(const FusedKernel& kernel, const MachineSetup& setup, TileShape tile,
                            ScratchPlan& scratch, bool named)

@@ -158,6 +158,9 @@ def test_backends_that_there_are_not():
 def test_a_job_that_cannot_communicate_does_not_go_on_alone():
     job = run("-c", START, PMIX_RANK="0", SLURM_STEP_NUM_TASKS="2")
     assert "RuntimeError: distributed needs the mpirun of Open MPI or of MPICH" in job.stderr
+    # MPICH is missing, or else it finds no launcher.
+    job = run("-c", START, PMI_SIZE="2")
+    assert re.search("RuntimeError: .*(not found: .*apt install|library sees 1)", job.stderr)
 
 
 @pytest.mark.cpu

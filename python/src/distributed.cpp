@@ -27,10 +27,8 @@ void bind_groups(nb::module_& module) {
       "strict"_a = false, "backend"_a = "any", nb::kw_only(), "all_gather_factory"_a = nb::none(),
       "The group of all the processes that `mpirun` started, or else of this one alone.\n\n"
       "With 'mpi', all arrays travel through the host. With 'nccl', those of ops on the GPU go by NCCL. "
-      "'any' "
-      "repeats an earlier choice, or else takes NCCL if each rank has a GPU of its own as its default "
-      "device. "
-      "A missing library raises RuntimeError if there are other processes, or with `strict`. "
+      "'any' repeats an earlier choice, or else takes NCCL if each rank's default device is a GPU of its "
+      "own. A missing library raises RuntimeError if there are other processes, or with `strict`. "
       "`all_gather_factory` is for a backend of Apple's, and is not used.");
 }
 

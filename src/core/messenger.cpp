@@ -216,8 +216,7 @@ void Messenger::fail_for(int rank, int their_tag) const {
   if (their_tag == kFarewell) fail<std::runtime_error>("{}: rank {} has exited", name_, rank);
   fail<std::runtime_error>(
       "{}: rank {} is at another operation, or has another dtype, size or device: all ranks must evaluate "
-      "the same "
-      "communication in the same order",
+      "the same communication in the same order",
       name_, rank);
 }
 

@@ -39,7 +39,9 @@ def random_program(seed, rank, size):
         expected.append(size * (expected[source] + number) + sum(range(size)))
         for _ in range(own.integers(3)):
             a, b = (each[own.integers(len(each))] for each in [extras, values])
-            extras.append([a + b, mx.cumsum(a) * b, a - b.max(), term * b][own.integers(4)])
+            made = [a + b, mx.cumsum(a) * b, a - b.max(), term * b, mx.roll(a, 1) + b, a[b % 4]]
+            extras.append(made[own.integers(len(made))])
+            del made
     wanted = [each for each in extras if own.random() < 0.5] + values
     del extras
     mx.eval([wanted[i] for i in own.permutation(len(wanted))])

@@ -10,6 +10,12 @@ cmake_path(GET WOOTZ_OPENBLAS_LIBRARY PARENT_PATH openblas_folder)
 set_target_properties(wootz PROPERTIES
   BUILD_RPATH "${openblas_folder};${toolkit_libraries}"
   INSTALL_RPATH "$ORIGIN/wootz;$ORIGIN;${nvidia_wheels};${toolkit_libraries}")
+# A dependency that was found in a prefix of the user's, such as a conda environment, stays there.
+set_target_properties(wootz PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+cmake_path(IS_PREFIX WOOTZ_FETCHED "${openblas_folder}" openblas_goes_along)
+if(NOT openblas_goes_along AND NOT openblas_folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+  set_property(TARGET wootz APPEND PROPERTY INSTALL_RPATH "${openblas_folder}")
+endif()
 
 # The libraries that were fetched go along, each under the one name that the loader asks for.
 function(wootz_install_fetched folder)

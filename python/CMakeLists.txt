@@ -6,7 +6,7 @@ nanobind_add_module(core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(core PRIVATE wootz fmt::fmt)
 target_include_directories(core SYSTEM PRIVATE ${WOOTZ_DLPACK_INCLUDE})
 target_compile_definitions(core PRIVATE WOOTZ_VERSION="${PROJECT_VERSION}")
-set_target_properties(core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+set_target_properties(core PROPERTIES INSTALL_RPATH "$ORIGIN/lib" INSTALL_RPATH_USE_LINK_PATH ON)
 
 # The stubs of the submodules name the module in full, so it is imported from inside a package.
 set(stubs ${CMAKE_CURRENT_BINARY_DIR}/stubs)

@@ -107,6 +107,11 @@ class LibraryRecipe {
 
 Recipe make_recipe(const family::Convolution& family, const CallKernel& call, const Target& target) {
   const ConvolutionProblem problem = describe_convolution(family, call), transposed = problem.transposed();
+  // The others add an output's terms one by one, which loses a float32's digits in a very long filter.
+  constexpr int64_t kLongestPlainSum = 1 << 16;
+  if (!problem.makes_weight && problem.dtype == float32 &&
+      problem.product_of(&Axis::taps) * problem.in_channels > kLongestPlainSum)
+    return general_convolution(problem, call.outputs[0], target);
   if (std::optional<Recipe> thin = thin_convolution(problem, call.outputs[0], target))
     return *std::move(thin);
 

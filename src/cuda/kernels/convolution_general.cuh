@@ -1,5 +1,6 @@
 // Any convolution, or its weight's gradient, as a tiled product whose loads find their own pixels
-// and taps. It is for what cuDNN lacks: a stride on a dilated input, and huge arrays.
+// and taps. It is for what cuDNN lacks: a stride on a dilated input, huge arrays, and
+// accurate sums over very long filters.
 
 #pragma once
 
@@ -61,7 +62,8 @@ __forceinline__ void convolve(const Kernel& k) {
   Place rows[kCell];
 #pragma unroll
   for (int i = 0; i < kCell; ++i) rows[i] = row_at(first_row + high + i * kDepth);
-  Sum totals[kCell][kCell] = {}, sums[kCell][kCell] = {};
+  f64 totals[kCell][kCell] = {};
+  Sum sums[kCell][kCell] = {};
   for (Index first = begin, step = 1; first < end; first += kDepth, ++step) {
     const bool live = first + low < end;
     const Place inner = kMakesWeight ? pixel_at(k, first + low) : term_at(k, first + low);
@@ -108,7 +110,7 @@ __forceinline__ void convolve(const Kernel& k) {
       k.sums[part * k.part_size + group * k.group_stride + column * k.out_stride + rows[i].in_other] =
           totals[i][n % kCell];
     } else {
-      k.output[rows[i].in_other + group * k.out_channels + column] = to<T>(totals[i][n % kCell]);
+      k.output[rows[i].in_other + group * k.out_channels + column] = to<T>(Sum(totals[i][n % kCell]));
     }
   }
 }

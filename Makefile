@@ -29,10 +29,11 @@ test: build .venv/test.installed test-package
 	CUDA_VISIBLE_DEVICES= $(BUILD)/tests/cpp/wootz_tests
 	pytest -q -n auto
 
-# Each worker takes half a gigabyte of the GPU for its context.
+# Each worker takes half a gigabyte of the GPU for its context, and a huge test most of its memory.
 test-gpu: build .venv/test.installed
 	$(BUILD)/tests/cpp/wootz_tests
-	OPENBLAS_NUM_THREADS=1 pytest -q -n auto --maxprocesses 12 --device gpu
+	OPENBLAS_NUM_THREADS=1 pytest -q -n auto --maxprocesses 12 --device gpu -m 'not huge'
+	pytest -q --device gpu -m huge
 
 # Builds the C++ example against an installed copy, as a user's project would.
 test-package: build

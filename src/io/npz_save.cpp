@@ -87,6 +87,11 @@ void write_npz(const Destination& file, std::string_view extension, const NamedA
                bool compressed) {
   eval_all(arrays);
   Output output(file, extension);
+  if (arrays.empty()) {
+    // Before 1.10, libzip cannot write an empty archive: the end of a directory, with every field zero.
+    output.write("PK\5\6" + std::string(18, '\0'));
+    return output.finish();
+  }
   std::exception_ptr failure;
   ArchiveStream stream(output, failure);
   std::list<MemberStream> members;
@@ -97,7 +102,6 @@ void write_npz(const Destination& file, std::string_view extension, const NamedA
     if (!succeeded) fail<FileError>("savez: {}", archive ? zip_strerror(archive.get()) : cause);
   };
   require(archive != nullptr);
-  require(zip_set_archive_flag(archive.get(), ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1) == 0);
   for (const auto& [name, each] : arrays)
     require(add_member(archive.get(), name, members.emplace_back(each, failure), compressed));
   const bool closed = zip_close(archive.get()) == 0;

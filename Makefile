@@ -84,9 +84,10 @@ build/sysroot: tests/aarch64/fetch.py | .venv/build.installed
 
 # As a CPU with bfloat16 products, and as one with ARMv8.0 alone.
 test-aarch64: build/sysroot
-	$(call build_with_clang,aarch64,wootz_tests)
-	for cpu in max,pauth=off cortex-a72; do \
-		qemu-aarch64 -cpu $$cpu -L $< build/aarch64/tests/cpp/wootz_tests || exit; done
+	$(call build_with_clang,aarch64,wootz_tests assume_bfloat16)
+	qemu-aarch64 -L $< -cpu max,pauth=off -E LD_PRELOAD=build/aarch64/tests/cpp/libassume_bfloat16.so \
+		build/aarch64/tests/cpp/wootz_tests
+	qemu-aarch64 -L $< -cpu cortex-a72 build/aarch64/tests/cpp/wootz_tests
 
 # Leaves the source package and a manylinux wheel in dist/, and tries the wheel with nothing on the PATH.
 wheel: .venv/wheel.installed

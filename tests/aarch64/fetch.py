@@ -45,7 +45,7 @@ async def install(pins, platform, folder):
 
 
 async def fetch_from_conda_forge(folder):
-    await install({"libhwy": "1.3.0", "fmt": "12.1.0"}, "linux-aarch64", folder)
+    await install({"libhwy": "1.3.0", "fmt": "12.1.0", "libgcc": "15.2.0"}, "linux-aarch64", folder)
     # Highway's vector code is in its headers, the same for every CPU, so they can be those
     # that Wootz is built with. The older library only detects the CPU, allocates and sorts.
     with tempfile.TemporaryDirectory() as newer:

@@ -56,7 +56,14 @@ def rotate(xp, x, c):
     return xp.concatenate([low * c - high, low + high * c], -1)
 
 
+def forces(xp, x):
+    offsets = x[None] - x[:, None]
+    offsets = offsets - 3 * xp.sin(offsets / 3)
+    return (offsets / ((offsets * offsets).sum(-1, keepdims=True) + 1)).sum(1)
+
+
 PROGRAMS = {
+    "forces": (forces, [(300, 3)], ["reduce"] * (1 if on_gpu() else 2)),
     "min-plus product": (
         lambda xp, a, b: (a[:, :, None] + b).min(1),
         [(70, 90), (90, 80)],

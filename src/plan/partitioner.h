@@ -12,6 +12,9 @@ struct Request {
 };
 using Requests = SmallVector<Request, 2>;
 
+/// In a row kernel, a wide broadcast is computed up to this many times over rather than stored.
+inline constexpr int kMaxRepeats = 3;
+
 /// One sweep from the results back to the leaves. By the time a node is reached, every kernel that
 /// wants it is known, so it can be computed inside them, stored by one of them, or given its own.
 class Partitioner {

@@ -178,8 +178,9 @@ bool Partitioner::recomputing_pays(int index, const Requests& requests) {
   if (kernels > 1 && !expands(index)) return false;
   if (requests.size() == 1 && facts.work <= kFreeWork) return true;
   // A wide broadcast may not even fit in memory.
+  const int sweeps = kernels + (group(requests[0]).has_rows() ? kMaxRepeats : 0);
   if (node.bytes() / 8 >= facts.source_bytes &&
-      evaluations <= size * std::min<int>(kernels, kMaxRecomputations))
+      evaluations <= size * std::min<int>(sweeps, kMaxRecomputations))
     return true;
   if (requests.size() > kMaxRecomputations) return false;
   const bool chains = graph_[index].device == DeviceType::cpu && kernels == 1 && requests.size() > 1;

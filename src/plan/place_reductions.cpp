@@ -89,7 +89,12 @@ bool Partitioner::reduce_in(int index, Request at) {
     host.add_row_axes(rows.shape);
   } else {
     SmallVector<bool> axes = broadcast_axes(term(at).layout);
-    if (host.has_rows() && axes != host.along_row) return false;
+    if (host.has_rows() && axes != host.along_row) {
+      // Such as the squared length of a vector, for each of its components. A CPU stores that faster.
+      return host.device == DeviceType::gpu && host.size() / node.size <= kMaxRepeats &&
+             element_count(rows.shape) <= kMaxRepeats &&
+             unroll(index, at, rows, *to_start.after(host.space, term(at).layout));
+    }
     if (!term(at).after_rows &&
         !repeated_sweeps_pay(host, axes, std::ranges::count(rows.along.strides, 1) > 0))
       return false;

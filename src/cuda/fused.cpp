@@ -231,8 +231,7 @@ class RowWriter {
       out_.line("}}");
       each_run();
     }
-    // A branch around each single element of a cluster's long rounds would keep them from overlapping.
-    const bool masked = geometry_.clustered && geometry_.vector == 1;
+    const bool masked = geometry_.masked;
     if (!masked) out_.line("if (left <= 0) continue;");
     out_.unrolled("j", geometry_.vector);
     for (int i = 0; i < size; ++i) {

@@ -117,14 +117,18 @@ RowGeometry along_rows(const FusedKernel& kernel, int64_t length, bool one_pass)
   const int elements = elements_per_thread(kernel, one_pass ? 32 : length > 4 * kBlock ? 8 : 4);
   geometry.packs =
       power_of_two(ceil_div(length, geometry.vector), std::clamp(elements / geometry.vector, 1, 8));
-  // With loads of two bytes, only smaller blocks keep enough rows in flight.
-  if (const Instruction* load = kernel.main_load();
-      !one_pass && length > 4 * kBlock && load != nullptr && geometry.vector * size_of(load->dtype) <= 2)
-    geometry.packs = 16;
   geometry.lanes = power_of_two(ceil_div(length, geometry.round()), one_pass ? kBlock : kLargestBlock);
   // A row that is swept again stays in registers if 16 elements for each thread can hold it.
   if (!one_pass && length > geometry.round() && length <= int64_t{16} * kLargestBlock)
     geometry.packs = std::max(16 / geometry.vector, 1);
+  const Instruction* load = kernel.main_load();
+  if (!one_pass && geometry.vector == 1 && length > 4 * kBlock && length <= int64_t{16} * kLargestBlock &&
+      elements >= 4 && load != nullptr && size_of(load->dtype) <= 4) {
+    // Single elements need small blocks to keep enough rows in flight, and an idle one costs a whole turn.
+    geometry.lanes = power_of_two(ceil_div(length, 16), kLargestBlock);
+    geometry.packs = static_cast<int>(round_up(ceil_div(length, geometry.lanes), 2));
+    geometry.masked = true;
+  }
   geometry.rows = std::max(kBlock / geometry.lanes, 1);
   return geometry;
 }
@@ -134,6 +138,7 @@ void spread_over_cluster(RowGeometry& geometry, int64_t length) {
   constexpr int64_t kLargestCluster = 8, kMostElements = 32;
   if (length <= geometry.round() || length > kLargestCluster * kLargestBlock * kMostElements) return;
   geometry.clustered = true;
+  geometry.masked = geometry.vector == 1;
   geometry.packs = kMostElements / geometry.vector;
   geometry.lanes =
       std::max(power_of_two(ceil_div(length, kLargestCluster * kMostElements), kLargestBlock), kBlock);

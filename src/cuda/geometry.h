@@ -42,6 +42,9 @@ struct RowGeometry {
   int64_t row_tiles = 1;
   /// They form a cluster, and join their totals after every pass.
   bool clustered = false;
+  /// Elements beyond the end are computed and dropped, since a branch around each would keep them from
+  /// overlapping.
+  bool masked = false;
 
   int threads() const { return lanes * rows; }
   int64_t round() const { return int64_t{lanes} * vector * packs; }

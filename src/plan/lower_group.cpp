@@ -7,7 +7,9 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-bool applies(const Instruction& instruction, Op op) { return instruction.kind == Kind::Apply && instruction.op == op; }
+bool applies(const Instruction& instruction, Op op) {
+  return instruction.kind == Kind::Apply && instruction.op == op;
+}
 
 /// Writes out a group's terms, each after its arguments.
 class FusedBuilder {

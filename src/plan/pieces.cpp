@@ -105,7 +105,9 @@ class Patchwork {
     Instruction instruction = from.instruction;
     if (instruction.kind == Kind::Product) instruction.kind = Kind::Load;
     for (int& arg : instruction.args) {
-      if (arg >= 0 && (arg = copy_term(writer, arg, reader, positions, copies)) < 0) return -1;
+      if (arg < 0) break;
+      arg = copy_term(writer, arg, reader, positions, copies);
+      if (arg < 0) return -1;
     }
     const int copy = reader.add_term(instruction.dtype, reader.terms[positions].layout);
     reader.terms[copy].instruction = instruction;

@@ -108,7 +108,8 @@ bool Partitioner::copy_around(int index, int level, const Layout& region) {
   for (int axis = 0; axis < rank; ++axis) {
     const int64_t first = region.offset / strides[axis] % node.shape[axis], last = first + update.shape[axis];
     for (const auto& [from, to] : {std::pair{int64_t{0}, first}, {last, node.shape[axis]}}) {
-      if ((shape[axis] = to - from) == 0) continue;
+      if (from == to) continue;
+      shape[axis] = to - from;
       const Layout slab{strides, corner + from * strides[axis]};
       needs_[base].requests.push_back(
           start_group(index, level, node.dtype, shape, slab, needs_[index].slot, slab));

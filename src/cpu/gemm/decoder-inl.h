@@ -46,7 +46,12 @@ auto with_format(const Quantization& format, Visit visit) {
 /// Looks up the low bits of each lane, which is all that AVX-512's permutes read.
 template <class D, class Indices>
 HWY_INLINE hn::Vec<D> look_up_low_bits(D d, hn::Vec<D> table, Indices indices) {
+#if HWY_ARCH_X86
   return hn::TableLookupLanes(table, decltype(hn::IndicesFromVec(d, indices)){indices.raw});
+#else
+  const auto last = hn::Set(hn::DFromV<Indices>(), hn::MaxLanes(d) - 1);
+  return hn::TableLookupLanes(table, hn::IndicesFromVec(d, hn::And(indices, last)));
+#endif
 }
 
 /// One step to the right makes a float16 of an E4M3, with the same subnormals.

@@ -74,6 +74,7 @@ TEST_CASE("a chain of stencils") {
       const int64_t rows = x.shape(0), columns = x.shape(1);
       x = slice(x, {0, 1}, {rows - 2, columns - 1}) + slice(x, {2, 1}, {rows, columns - 1}) +
           slice(x, {1, 0}, {rows - 1, columns - 2}) - slice(x, {1, 2}, {rows - 1, columns});
+      x = x * array(0.1, float64);
     }
     return x;
   };
@@ -83,7 +84,7 @@ TEST_CASE("a chain of stencils") {
     const int64_t width = last.shape[1];
     last = Values({last.shape[0] - 2, width - 2}, [&](const Shape& i) {
       const double* centre = &last.data[(i[0] + 1) * width + i[1] + 1];
-      return centre[-width] + centre[width] + centre[-1] - centre[1];
+      return (centre[-width] + centre[width] + centre[-1] - centre[1]) * 0.1;
     });
   }
   const array x = put(first, float64);

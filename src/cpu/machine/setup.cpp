@@ -37,7 +37,8 @@ MachineSetup::MachineSetup(const FusedKernel& kernel) {
   for (const Instruction& each : kernel.code) {
     if (size_of(each.dtype) == 8) lanes = Lanes::Wide;
     if (each.kind != Kind::Scalar) continue;
-    scalar_dtypes.resize(std::max<size_t>(scalar_dtypes.size(), each.scalar + 1));
+    // The gaps are the scalars of a chain's other stages, which a uint64 leaves as they are.
+    scalar_dtypes.resize(std::max<size_t>(scalar_dtypes.size(), each.scalar + 1), uint64);
     scalar_dtypes[each.scalar] = each.dtype;
   }
   width = kRegisters * machine.vector_bytes / static_cast<int64_t>(lanes);

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import wootz.core as mx
-from support import DTYPES, assert_close, assert_equal, get, kinds, put, sample, wide
+from support import DTYPES, FLOATS, assert_close, assert_equal, get, kinds, put, sample, wide
 
 EQUATIONS = {
     "ij,jk": [(3, 4), (4, 5)],
@@ -86,6 +86,43 @@ def test_view(dtype):
     viewed = x.view(getattr(mx, dtype))
     assert get(viewed).tobytes() == values.T.tobytes()
     assert_equal(viewed.view(mx.uint16), values.T)
+
+
+WIDTHS = {
+    1: ["uint8", "int8"],
+    2: ["uint16", "int16", "float16", "bfloat16"],
+    4: ["uint32", "int32", "float32"],
+    8: ["uint64", "int64", "float64"],
+}
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_a_view_of_the_same_width_keeps_every_bit(width):
+    bits = np.arange(2**16, dtype=np.uint16).view(f"u{width}")
+    for source in WIDTHS[width]:
+        x = put(bits.view(np.uint8), "uint8").view(getattr(mx, source))
+        mx.eval(x)
+        for dtype in WIDTHS[width]:
+            viewed = x.view(getattr(mx, dtype))
+            assert_equal(viewed.view(getattr(mx, WIDTHS[width][0])) ^ 1, bits ^ 1)
+            assert get(viewed.view(mx.uint8)).tobytes() == bits.tobytes()
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_view_of_the_same_width_fuses(dtype):
+    values = np.array([0.0, -0.0, 1.5, -np.inf, -3])
+    x = put(values, dtype)
+    signed = getattr(mx, f"int{8 * x.itemsize}")
+    results = [(x * -2).view(signed) < 0, x.view(signed) < 0]
+    if dtype != "float16":
+        results.append((x.view(signed) & mx.iinfo(signed).max).view(x.dtype) + 1)
+    assert kinds(*results[:1]) == kinds(*results[-1:]) == ["map"]
+    for architecture in ("sm_80", "sm_90a"):
+        mx.precompile(results, architecture=architecture)
+    expectations = [np.signbit(-values), np.signbit(values), abs(values) + 1]
+    for result, expected in zip(results, expectations, strict=False):
+        assert_equal(result, expected)
+    assert mx.array(-2, x.dtype).view(signed).item() < 0
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ CASES = {
         *HEADS[:3],
     ),
     "factor": (factors, X),
-    "reinterpret": (lambda x: [x.view(mx.uint8), x.view(mx.int64)], X),
+    "reinterpret": (lambda x: [x.view(mx.uint8), x.view(mx.int64), x.view(mx.int32)], X),
     "gradients": (gradient(lambda x, y: mx.softmax(x[::2] @ y.T)[:, PICKS].cumsum(1)), X, Y),
 }
 

@@ -132,7 +132,8 @@ def test_fp8():
     values = np.concatenate(
         [points, np.nextafter(points, 0), np.nextafter(points, np.inf), special]
     )
-    assert_equal(mx.to_fp8(put(values)), e4m3_codes(values))
+    for dtype in ("float32", "float64"):
+        assert_equal(mx.to_fp8(put(values, dtype)), e4m3_codes(values))
     assert_equal(mx.to_fp8(put(E4M3[:127], "float16")), np.arange(127))
 
 

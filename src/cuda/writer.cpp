@@ -56,6 +56,8 @@ std::string applied(const FusedKernel& kernel, int value, const ValueName& name_
   if (instruction.kind == Kind::Pick)
     return fmt::format("{} ? in{}[{}] : {}{{}}", real, value, name_of(a), type_name(instruction.dtype));
   if (instruction.op == Op::Where) return fmt::format("{} ? {} : {}", name_of(a), name_of(b), name_of(c));
+  if (instruction.op == Op::Bitcast)
+    return fmt::format("op::view<{}>({})", type_name(instruction.dtype), name_of(a));
   // Conversions that change nothing are left out, since each costs time to compile.
   const Dtype from = kernel.code[a].dtype;
   const auto operand = [&](int arg) {

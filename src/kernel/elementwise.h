@@ -16,6 +16,7 @@ enum class Op : uint8_t {
   Imag,      // complex64 to float32
   Complex,   // float32, float32 to complex64
   Threefry,  // uint64 key and counter to uint64; the first word of each pair is the low half
+  Bitcast,   // a float to the unsigned integer of its width, and back, but not to float16
 };
 
 enum class DtypeRule : uint8_t { Same, Float, Compare, Bits, Rounds, Special };
@@ -33,6 +34,7 @@ inline constexpr OpInfo kOps[] = {
     {"astype", 1, DtypeRule::Special, 1},  {"where", 3, DtypeRule::Special, 1},
     {"real", 1, DtypeRule::Special, 1},    {"imag", 1, DtypeRule::Special, 1},
     {"complex", 2, DtypeRule::Special, 1}, {"threefry", 2, DtypeRule::Special, 80},
+    {"view", 1, DtypeRule::Special, 1},
 };
 
 constexpr const OpInfo& info(Op op) { return kOps[static_cast<int>(op)]; }

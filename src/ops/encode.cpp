@@ -5,6 +5,7 @@
 
 #include "ops/formula.h"
 #include "ops/quantize.h"
+#include "wootz/algebra.h"
 #include "wootz/quantized.h"
 
 namespace wootz {
@@ -13,13 +14,21 @@ namespace {
 using ops::Formula;
 using ops::kWordBits;
 
+/// Of float32 or float64 values. NaN has no sign, and gets the largest code.
 Formula e4m3_codes(const Formula& x) {
-  constexpr int kLargest = 448, kSign = 128;
+  constexpr int kLargest = 448, kSign = 128, kMantissaBits = 3;
+  const bool wide = x.values.dtype() == float64;
+  const int mantissa_bits = wide ? 52 : 23;
+  const auto bits = [&](const Formula& y) { return y.with(view(y.values, wide ? int64 : int32, y.stream)); };
   const Formula size = where(abs(x) < kLargest, abs(x), x.number(kLargest));
-  // Next to a power of two the logarithm may be off by one, but both binades give the same code there.
-  const Formula binade = (floor(log2(maximum(size, 0x1p-6))) + 6).as(uint32);
-  const Formula steps = rint(size * 0x1p-5 * (1 << (14 - binade)).as(float32));
-  return steps.as(uint32) + 8 * binade + ((x < 0) | (1 / x < 0)).as(uint32) * kSign;
+  const Formula lowest = bits(x.number(0x1p-6));
+  const Formula binade = maximum(bits(size) & bits(x.number(HUGE_VAL)), lowest);
+  // The last digit of this power of two is one step of the binade, so adding it rounds to a step.
+  const Formula rounder = x.with(view(binade.values, x.values.dtype(), x.stream)) *
+                          std::ldexp(1.0, mantissa_bits - kMantissaBits);
+  const Formula code =
+      bits(size + rounder) - bits(rounder) + ((binade - lowest) >> (mantissa_bits - kMantissaBits));
+  return where(bits(x) > bits(x.number(-HUGE_VAL)), code, code + kSign).as(uint32);
 }
 
 /// Ties go toward zero, which is never negative.

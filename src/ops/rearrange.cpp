@@ -124,6 +124,16 @@ array view(const array& a, Dtype dtype, Where s) {
   if (dtype == a.dtype()) return a;
   // Kernels rely on a bool being 0 or 1.
   if (dtype == bool_) return astype(view(a, uint8, s), bool_, s);
+  if (const auto* constant = a.node()->as<primitive::Constant>(); constant && size_of(dtype) == a.itemsize())
+    return make_array(*constant, dtype, a.shape(), to_stream(s));
+  // The CPU holds a float16 as a float32, which would change the bits of a signalling NaN.
+  if (size_of(dtype) == a.itemsize() && dtype != float16 && dtype != complex64 && a.dtype() != complex64) {
+    const auto as = [&](const array& x, Dtype to) {
+      return is_floating(x.dtype()) || is_floating(to) ? ops::apply(Op::Bitcast, to, {x.node()}, to_stream(s))
+                                                       : astype(x, to, s);
+    };
+    return as(as(a, with_word_type(a.itemsize(), []<class T>(T) { return dtype_of<T>(); })), dtype);
+  }
   Shape shape = a.shape();
   const auto item = static_cast<int64_t>(size_of(dtype));
   const int64_t bytes = (shape.empty() ? 1 : shape.back()) * static_cast<int64_t>(a.itemsize());

@@ -27,7 +27,8 @@ double count(const FusedKernel& kernel) {
   for (size_t i = 0; i < kernel.code.size(); ++i) {
     const Instruction& each = kernel.code[i];
     if (each.kind == Kind::Reduce) flops += all;
-    if (each.kind == Kind::Apply && each.op != Op::Cast) flops += passes.per_row[i] ? rows : all;
+    if (each.kind == Kind::Apply && each.op != Op::Cast && each.op != Op::Bitcast)
+      flops += passes.per_row[i] ? rows : all;
   }
   return flops;
 }

@@ -57,7 +57,8 @@ array across_part(const array& t, bool imaginary) {
 
 constexpr auto kDerivatives = [] {
   std::array<Derivative, std::size(kOps)> table{};
-  for (const Op op : {Op::Sign, Op::Ceil, Op::Floor, Op::Trunc, Op::Rint, Op::FloorDivide, Op::Threefry})
+  for (const Op op :
+       {Op::Sign, Op::Ceil, Op::Floor, Op::Trunc, Op::Rint, Op::FloorDivide, Op::Threefry, Op::Bitcast})
     table[static_cast<size_t>(op)] = flat;
   for (size_t op = 0; op < table.size(); ++op) {
     if (kOps[op].rule == DtypeRule::Compare || kOps[op].rule == DtypeRule::Bits) table[op] = flat;

@@ -14,6 +14,7 @@ using Kind = Instruction::Kind;
 bool may_leave_dtype(Op op, Dtype dtype) {
   switch (op) {
     case Op::Where:
+    case Op::Bitcast:
     case Op::Maximum:
     case Op::Minimum:
     case Op::Sign:
@@ -157,16 +158,22 @@ bool SweepBuilder::is_operand(int value, bool scalar_too) const {
                               : size_of(dtype) == static_cast<size_t>(setup_.lanes);
 }
 
+bool SweepBuilder::is_stored_as(int value, Dtype dtype) const {
+  return values_[value].port != 0 && sweep_.ports_[values_[value].port].place.dtype == dtype;
+}
+
+void SweepBuilder::load(int port, Dtype dtype) {
+  emit((sweep_.ports_[port].lane_bytes == 0 ? machine_.broadcast : machine_.load)(dtype, setup_.lanes),
+       "load", port);
+}
+
 void SweepBuilder::into_registers(int value) {
   if (held_ == value) return;
   Value& state = values_[value];
   if (state.temporary) {
     emit(machine_.restore, "load", state.port);
   } else if (state.port != 0) {
-    const Sweep::Port& port = sweep_.ports_[state.port];
-    emit(port.lane_bytes == 0 ? machine_.broadcast(port.place.dtype, setup_.lanes)
-                              : machine_.load(port.place.dtype, setup_.lanes),
-         "load", state.port);
+    load(state.port, sweep_.ports_[state.port].place.dtype);
   } else {
     compute(value);
     if (state.kept) {
@@ -276,14 +283,19 @@ void SweepBuilder::compute(int value) {
   } else if (op.arity == 2) {
     compute_binary(each);
     if (op.rule == DtypeRule::Compare) compute_cast(size_of(lane) == 8 ? int64 : int32, int32);
-  } else if (const Sweep::Port& from = sweep_.ports_[values_[each.args[0]].port];
-             each.op == Op::Cast && each.dtype == float64 && from.place.dtype == float32 &&
-             from.lane_bytes != 0) {
-    emit(machine_.load_as_float64, "load", values_[each.args[0]].port);
+  } else if (const int port = values_[each.args[0]].port; each.op == Op::Cast && each.dtype == float64 &&
+                                                          is_stored_as(each.args[0], float32) &&
+                                                          sweep_.ports_[port].lane_bytes != 0) {
+    emit(machine_.load_as_float64, "load", port);
+  } else if (each.op == Op::Bitcast && is_stored_as(each.args[0], float16)) {
+    // As a float32, a signalling NaN would change.
+    load(port, uint16);
   } else {
     into_registers(each.args[0]);
     if (each.op == Op::Cast) {
       compute_cast(lane, each.dtype);
+    } else if (each.op == Op::Bitcast) {
+      emit(machine_.bitcast(kernel_.code[each.args[0]].dtype, each.dtype), op.name);
     } else if (each.op == Op::Real) {
       compute_cast(uint64, uint32);
     } else {
@@ -300,13 +312,11 @@ void SweepBuilder::compute(int value) {
 
 void SweepBuilder::deliver(const Result& result) {
   const int port = add_port(result.place, true);
-  const Value& state = values_[result.value];
   Dtype dtype = result.place.dtype;
-  if (result.fold == nullptr && is_half(dtype) && state.port != 0 &&
-      sweep_.ports_[state.port].place.dtype == dtype && sweep_.ports_[state.port].lane_bytes != 0) {
+  if (result.fold == nullptr && is_half(dtype) && is_stored_as(result.value, dtype)) {
     // A plain copy keeps every bit, a NaN's payload included.
     dtype = uint16;
-    emit(machine_.load(dtype, setup_.lanes), "load", state.port);
+    load(values_[result.value].port, dtype);
     held_ = -1;
   } else {
     into_registers(result.value);

@@ -70,6 +70,9 @@ class SweepBuilder {
   void count_uses(int value);
   bool is_operand(int value, bool scalar_too) const;
   StepCode binary_step(const Instruction& instruction, bool left) const;
+  /// Whether a value is read from memory that holds it as `dtype`.
+  bool is_stored_as(int value, Dtype dtype) const;
+  void load(int port, Dtype dtype);
   void into_registers(int value);
   void into_memory(int value, bool scalar_too);
   void spill(int value);

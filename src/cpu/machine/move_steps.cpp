@@ -215,6 +215,18 @@ StepCode convert_step(Dtype from, Dtype to, bool to_odd) {
   });
 }
 
+HWY_INLINE Vec<uint32_t> float16_bits(Vec<uint32_t> v) {
+  return hn::PromoteTo(Tag<uint32_t>(), shorten<float16_t>(hn::BitCast(Tag<float>(), v)));
+}
+HWY_INLINE Vec<uint32_t> to_low_half(Vec<uint32_t> v) { return hn::ShiftRight<16>(v); }
+HWY_INLINE Vec<uint32_t> to_high_half(Vec<uint32_t> v) { return hn::ShiftLeft<16>(v); }
+
+StepCode bitcast_step(Dtype from, Dtype to) {
+  if (from == float16) return step_of<unrolled<uint32_t, float16_bits>>();
+  if (from == bfloat16) return step_of<unrolled<uint32_t, to_low_half>>();
+  return to == bfloat16 ? step_of<unrolled<uint32_t, to_high_half>>() : nullptr;
+}
+
 template <class T>
 HWY_INLINE Vec<LaneOf<T>> narrow(Vec<LaneOf<T>> v) {
   if constexpr (std::same_as<T, bfloat16_t>) {
@@ -356,6 +368,7 @@ Machine choose_machine() {
           .prefetch = prefetch_step,
           .broadcast = broadcast_step,
           .convert = convert_step,
+          .bitcast = bitcast_step,
           .narrow = narrow_step,
           .test = test_step,
           .select = select_step,

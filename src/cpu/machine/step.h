@@ -75,6 +75,8 @@ struct Machine {
   /// Between lane types; null if the bits stay. With `to_odd`, float64 to float32 rounds so that a
   /// second rounding is still right.
   StepCode (*convert)(Dtype from, Dtype to, bool to_odd);
+  /// From values to the same bits as another dtype; null if the lanes stay.
+  StepCode (*bitcast)(Dtype from, Dtype to);
   /// Rounds or wraps lanes to the values of `dtype`; null if it has them all.
   StepCode (*narrow)(Dtype dtype);
   /// Lanes of `lane` type become 1 where they are not zero, else 0, as integers of the same width.

@@ -171,6 +171,22 @@ __noinline__ T power(T base, T exponent) {
   }
 }
 
+template <class To, class From>
+__forceinline__ To view(From x) {
+  if constexpr (same<From, f32>)
+    return __float_as_uint(x);
+  else if constexpr (same<From, f64>)
+    return __double_as_longlong(x);
+  else if constexpr (same<To, f32>)
+    return __uint_as_float(x);
+  else if constexpr (same<To, f64>)
+    return __longlong_as_double(x);
+  else if constexpr (same<To, u16>)
+    return x.bits;
+  else
+    return To{x};
+}
+
 __forceinline__ f32 real(c64 z) { return z.re; }
 __forceinline__ f32 imag(c64 z) { return z.im; }
 __forceinline__ c64 complex(f32 re, f32 im) { return {re, im}; }

@@ -1,5 +1,6 @@
 #include "core/util.h"
 #include "io/export/stored.h"
+#include "wootz/algebra.h"
 #include "wootz/quantized.h"
 
 namespace wootz::io {
@@ -76,6 +77,7 @@ struct Stored<Elementwise> {
   case Op::Name: return wootz::name(WOOTZ_OPERANDS_OF_##arity);
 #include "wootz/elementwise.def"
       case Op::Cast: return astype(a, use.dtype);
+      case Op::Bitcast: return view(a, use.dtype);
       case Op::Where: return where(a, use.inputs[1], b);
       case Op::Real: return real(a);
       case Op::Imag: return imag(a);

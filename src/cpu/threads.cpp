@@ -12,6 +12,7 @@
 #include <csignal>
 #include <fstream>
 #include <thread>
+#include <vector>
 
 #include "core/error.h"
 #include "core/job.h"
@@ -64,16 +65,18 @@ void await_change(const std::atomic<uint32_t>& word, uint32_t old) {
 }
 
 /// The caller works too and waits only for tasks that were claimed, never for a worker to wake.
+/// Tasks are dealt out in turn, so that work which comes again finds its data in the same core's cache.
+/// A thread that has done its own takes the others'.
 class Pool {
  public:
-  explicit Pool(int workers) {
+  explicit Pool(int threads) : hands_(threads) {
     // Signals are for the program's own threads.
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    for (int i = 0; i < workers; ++i) {
-      std::thread worker([this] { serve(); });
-      pthread_setname_np(worker.native_handle(), fmt::format("wootz-cpu-{}", i + 1).c_str());
+    for (int i = 1; i < threads; ++i) {
+      std::thread worker([this, i] { serve(i); });
+      pthread_setname_np(worker.native_handle(), fmt::format("wootz-cpu-{}", i).c_str());
       worker.detach();
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
@@ -86,46 +89,60 @@ class Pool {
     failed_ = false;
     unfinished_ = count;
     const uint32_t finished_before = jobs_finished_;
-    unclaimed_ = count;
+    for (int64_t hand = 0; hand < std::min(count, std::ssize(hands_)); ++hand)
+      hands_[hand].unclaimed.store(dealt_to(hand), std::memory_order_release);
     ++jobs_started_;
     jobs_started_.notify_all();
-    work();
+    work(0);
     await_change(jobs_finished_, finished_before);
     if (failed_) std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
  private:
-  [[noreturn]] void serve() {
+  struct alignas(64) Hand {
+    std::atomic<int64_t> unclaimed = 0;
+  };
+
+  [[noreturn]] void serve(int own) {
     for (;;) {
       const uint32_t seen = jobs_started_;
-      work();
+      work(own);
       await_change(jobs_started_, seen);
     }
   }
 
-  void work() {
-    // A job's fields are read only after a claim, which keeps that job from finishing.
-    for (int64_t left = unclaimed_; left > 0; left = unclaimed_) {
-      if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
-      try {
-        if (!failed_) task_(context_, count_ - left);
-      } catch (...) {
-        if (!failed_.exchange(true)) error_ = std::current_exception();
+  int64_t dealt_to(int64_t hand) const { return ceil_div(count_ - hand, std::ssize(hands_)); }
+
+  void work(int own) {
+    const int64_t hands = std::ssize(hands_);
+    int64_t done = 0;
+    for (int64_t turn = 0; turn < hands; ++turn) {
+      const int64_t hand = (own + turn) % hands;
+      std::atomic<int64_t>& unclaimed = hands_[hand].unclaimed;
+      // A job's fields are read only after a claim, which keeps that job from finishing.
+      for (int64_t left = unclaimed; left > 0; left = unclaimed) {
+        if (!unclaimed.compare_exchange_weak(left, left - 1)) continue;
+        try {
+          if (!failed_) task_(context_, hand + (dealt_to(hand) - left) * hands);
+        } catch (...) {
+          if (!failed_.exchange(true)) error_ = std::current_exception();
+        }
+        ++done;
       }
-      if (--unfinished_ == 0) {
-        ++jobs_finished_;
-        jobs_finished_.notify_one();
-      }
+    }
+    if (done > 0 && (unfinished_ -= done) == 0) {
+      ++jobs_finished_;
+      jobs_finished_.notify_one();
     }
   }
 
+  std::vector<Hand> hands_;
   void (*task_)(const void*, int64_t) = nullptr;
   const void* context_ = nullptr;
   int64_t count_ = 0;
   std::exception_ptr error_;
   std::atomic<bool> failed_ = false;
-  std::atomic<int64_t> unclaimed_ = 0;
-  std::atomic<int64_t> unfinished_ = 0;
+  alignas(64) std::atomic<int64_t> unfinished_ = 0;
   alignas(64) std::atomic<uint32_t> jobs_started_ = 0;
   alignas(64) std::atomic<uint32_t> jobs_finished_ = 0;
 };
@@ -143,7 +160,7 @@ int thread_count() {
 
 void run_on_pool(int64_t count, void (*task)(const void*, int64_t), const void* context) {
   if (count == 0) return;
-  if (pool == nullptr) pool = new Pool(thread_count() - 1);
+  if (pool == nullptr) pool = new Pool(thread_count());
   pool->run(count, task, context);
 }
 

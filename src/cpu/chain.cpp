@@ -36,11 +36,12 @@ class Chain final : public CpuKernel {
       slices = needed.last - needed.first + 1;
       windows_[i - 1] = scratch_.add(slices * slice_bytes(i - 1) + kOverrun);
     }
-    for (FusedKernel stage : kernel.stages) {
+    for (size_t i = 0; i < count; ++i) {
+      FusedKernel stage = kernel.stages[i];
+      PatchMap::Options options{.columns = kTileColumns, .streams_below = kernel.link};
+      if (i == 1) options.prefetches = next_strip(stage);
       if (stage.shape.size() == 1) stage.insert_axis(0);
-      maps_.emplace_back(std::move(stage),
-                         PatchMap::Options{.columns = kTileColumns, .streams_below = kernel.link}, scratch_,
-                         named);
+      maps_.emplace_back(std::move(stage), options, scratch_, named);
     }
   }
 
@@ -95,6 +96,36 @@ class Chain final : public CpuKernel {
   Range needed_by(size_t stage, Range range) const {
     const Reach reach = kernel_.stages[stage].reach_in(kernel_.link, range.first, range.last);
     return {reach.lowest / slice_elements(stage - 1), reach.highest / slice_elements(stage - 1) + 1};
+  }
+
+  /// The first stage's large inputs, a strip ahead. The second stage, which works from the cache, has the
+  /// time to ask for them, and is given their strides.
+  std::vector<Place> next_strip(FusedKernel& second) const {
+    constexpr int64_t kSmallestInput = 4 << 20;
+    const FusedKernel& first = kernel_.stages[0];
+    std::vector<Place> places;
+    for (const Instruction& each : first.code) {
+      if (each.kind != Instruction::Kind::Load || first.shape.size() != second.shape.size()) continue;
+      const Strides& strides = first.strides_of(each.access);
+      const auto item = static_cast<int64_t>(size_of(each.dtype));
+      if (strides.back() != 1 || distinct_elements(first.shape, strides) * item < kSmallestInput) continue;
+      const auto known =
+          std::ranges::find(places, each.access.buffer, [](const Place& p) { return p.access.buffer; });
+      if (known != places.end()) {
+        known->access.offset = std::max(known->access.offset, each.access.offset);
+        continue;
+      }
+      Access access = each.access;
+      access.strides = static_cast<int>(second.strides.size());
+      second.strides.push_back(strides);
+      const int64_t next_line = strides.size() > 1 ? strides[strides.size() - 2] : 0;
+      places.push_back({Place::Home::Buffer,
+                        each.dtype,
+                        {next_line, 1},
+                        needed_by(1, {0, strip_}).last * strides[0] * item,
+                        access});
+    }
+    return places;
   }
 
   /// Moves a window to `needed`, keeping what it has of that. Returns what is left to compute.

@@ -29,7 +29,7 @@ std::vector<Place> rows_ahead(const FusedKernel& kernel, int64_t lanes) {
 
 }  // namespace
 
-PatchMap::PatchMap(FusedKernel kernel, Options options, ScratchPlan& scratch, bool named)
+PatchMap::PatchMap(FusedKernel kernel, const Options& options, ScratchPlan& scratch, bool named)
     : kernel_(std::move(kernel)),
       setup_(kernel_),
       batch_(kernel_.shape.begin(), kernel_.shape.end() - 2),
@@ -45,6 +45,7 @@ PatchMap::PatchMap(FusedKernel kernel, Options options, ScratchPlan& scratch, bo
   if (sum_pitch_ > 0 && !packed) {
     for (const Place& each : rows_ahead(kernel_, lanes_)) builder.prefetch(each);
   }
+  for (size_t i = 0; i < options.prefetches.size() && !packed; ++i) builder.prefetch(options.prefetches[i]);
   for (const Store& store : kernel_.stores)
     builder.store(store, store.access.buffer < options.streams_below && is_streamed(kernel_, store));
   sweep_ = std::move(builder).build();

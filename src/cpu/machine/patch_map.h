@@ -15,6 +15,8 @@ class PatchMap {
     int64_t sum_pitch = 0;
     /// Large stores to the buffers below this one bypass the cache.
     int streams_below = 0;
+    /// What to ask for on the way, for a later patch.
+    std::vector<Place> prefetches{};
   };
 
   struct Patch {
@@ -24,7 +26,7 @@ class PatchMap {
   };
 
   /// It takes its scratch from `scratch`.
-  PatchMap(FusedKernel kernel, Options options, ScratchPlan& scratch, bool named);
+  PatchMap(FusedKernel kernel, const Options& options, ScratchPlan& scratch, bool named);
 
   /// Call it before `run` with new scratch, and whenever the contents of a buffer have changed.
   void forget_staged(char* scratch) const { sweep_.forget_staged(scratch); }

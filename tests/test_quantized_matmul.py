@@ -42,7 +42,7 @@ def test_every_format_in_each_regime(format, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
-    "m", [2, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 32, 33, 48, 49, 64, 65, 127, 128, 129, 300]
+    "m", [2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 32, 33, 48, 49, 64, 65, 127, 128, 129, 300]
 )
 def test_each_count_of_rows(m, dtype):
     assert_quantized_product(*product_case((m, 1344, 301), FOUR_BITS, dtype))

@@ -4,6 +4,9 @@
 #include <bit>
 #include <cstring>
 
+#include "cpu/gemm/amx.h"
+#include "cpu/pages.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/gemm/microkernels.cpp"
 #include <hwy/foreach_target.h>
@@ -26,6 +29,18 @@ template <class Sum>
 constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<Sum>());
 template <class Sum>
 constexpr int64_t kColumns = 2 * kLanes<Sum>;
+
+/// Gives the first `count` lanes to a tile's sums at `c`.
+template <class Sum>
+HWY_INLINE void write_sums(const Microkernel::Tile& tile, Sum* c, hn::Vec<hn::ScalableTag<Sum>> sum,
+                           int64_t count) {
+  constexpr hn::ScalableTag<Sum> d;
+  if (count >= kLanes<Sum>) {
+    hn::StoreU(tile.accumulate ? hn::Add(sum, hn::LoadU(d, c)) : sum, d, c);
+  } else if (count > 0) {
+    hn::StoreN(tile.accumulate ? hn::Add(sum, hn::LoadN(d, c, count)) : sum, d, c, count);
+  }
+}
 
 /// With `kPairs`, each packed word holds two bfloat16 that are neighbours in k. With `kNarrow`, the
 /// tile has only its left vector of columns.
@@ -72,18 +87,11 @@ void multiply_rows(const Microkernel::Tile& tile, int64_t total_steps) {
     }
   }
 
-  const auto write = [&](Sum* c, V sum, int64_t count) HWY_ATTR {
-    if (count >= kLanes<Sum>) {
-      hn::StoreU(tile.accumulate ? hn::Add(sum, hn::LoadU(d, c)) : sum, d, c);
-    } else if (count > 0) {
-      hn::StoreN(tile.accumulate ? hn::Add(sum, hn::LoadN(d, c, count)) : sum, d, c, count);
-    }
-  };
   HWY_UNROLL(8)
   for (int row = 0; row < kRowCount; ++row) {
     Sum* c = reinterpret_cast<Sum*>(tile.c + row * tile.c_stride);
-    write(c, left[row], tile.column_count);
-    write(c + kLanes<Sum>, right[row], tile.column_count - kLanes<Sum>);
+    write_sums(tile, c, left[row], tile.column_count);
+    write_sums(tile, c + kLanes<Sum>, right[row], tile.column_count - kLanes<Sum>);
   }
 }
 
@@ -97,6 +105,31 @@ void multiply(const Microkernel::Tile& tile) {
     return multiply_rows<Sum, kPairs, kRows, true>(tile, steps);
   kByRows[tile.row_count - 1](tile, steps);
 }
+
+constexpr int64_t kAmxRows = 2 * amx::kRows;
+
+#if HWY_ARCH_X86_64 && HWY_NATIVE_DOT_BF16
+void multiply_with_amx(const Microkernel::Tile& tile) {
+  const bool lower = tile.row_count > amx::kRows, right = tile.column_count > kLanes<float>;
+  const char *const a = tile.a, *const b = tile.b, *const c_end = tile.c + tile.row_count * tile.c_stride;
+  const char* c_ahead = tile.c;
+  amx::Square::clear();
+  for (uint64_t live = tile.live; live != 0; live &= live - 1) {
+    const int64_t block = std::countr_zero(live) * kAmxRows * amx::kRowBytes;
+    amx::Square::add(a + block, b + block, 2 * amx::kRowBytes, lower, right);
+    for (int i = 0; i < 2 && c_ahead < c_end; ++i, c_ahead += tile.c_stride)
+      prefetch_to_l2(c_ahead), prefetch_to_l2(c_ahead + amx::kRowBytes);
+  }
+  HWY_ALIGN float sums[kAmxRows][kColumns<float>];
+  amx::Square::store(sums[0], lower, right);
+  for (int64_t row = 0; row < tile.row_count; ++row) {
+    auto* c = reinterpret_cast<float*>(tile.c + row * tile.c_stride);
+    for (const int64_t column : {int64_t{0}, kLanes<float>})
+      write_sums(tile, c + column, hn::Load(hn::ScalableTag<float>(), sums[row] + column),
+                 tile.column_count - column);
+  }
+}
+#endif
 
 /// Converts and scales `count` elements, and pads them with zeros to `kPadded`.
 template <int64_t kPadded, class T>
@@ -126,7 +159,7 @@ HWY_INLINE std::pair<const T*, int64_t> with_adjacent_columns(Matrix from, int64
 template <class T, class Pack>
 HWY_INLINE void each_row_of_a(const char* const* starts, int64_t k_stride, int64_t rows, int64_t depth,
                               TileCopy copy, Pack pack) {
-  HWY_ALIGN T spare[kRows * kDepth];
+  HWY_ALIGN T spare[kAmxRows * kDepth];
   if (k_stride != 1) copy(spare, {kDepth, 1}, starts[0], {1, k_stride}, rows, depth);
   for (int64_t row = 0; row < rows; ++row)
     pack(row, k_stride == 1 ? reinterpret_cast<const T*>(starts[row]) : spare + row * kDepth);
@@ -237,6 +270,20 @@ Microkernel choose_microkernel(Dtype dtype, bool scaled) {
             multiply_complex,
             8};
   }
+#if HWY_ARCH_X86_64 && HWY_NATIVE_DOT_BF16
+  if (dtype == bfloat16 && !scaled && amx::usable()) {
+    return {kAmxRows,
+            single.columns,
+            kDepth,
+            kAmxRows * amx::kRowBytes,
+            single.b_block_bytes / 2,
+            pack_a_pairs,
+            pack_b_pairs,
+            multiply_with_amx,
+            2,
+            true};
+  }
+#endif
   if constexpr (HWY_NATIVE_DOT_BF16) {
     if (dtype == bfloat16 && !scaled) {
       return {kRows,

@@ -45,6 +45,8 @@ struct Microkernel {
   void (*multiply)(const Tile& tile);
   /// Of the elements that `pack_a` and `pack_b` give to `copy`.
   size_t copied_item;
+  /// `multiply` needs an `amx::Session`, and zeros in the rest of a last block of `b`.
+  bool uses_amx = false;
 };
 
 /// With `scaled`, packing may be given a scale other than 1.

@@ -3,9 +3,11 @@
 // tile visits is one 64-bit mask, so dense and masked products are the same code.
 
 #include <bit>
+#include <cstring>
 
 #include "core/dtype.h"
 #include "core/util.h"
+#include "cpu/gemm/amx.h"
 #include "cpu/gemm/decoding_microkernels.h"
 #include "cpu/gemm/product.h"
 #include "cpu/pages.h"
@@ -41,9 +43,11 @@ class Packed final : public Method {
         a_k_stride_(kernel.column_stride(kernel.a)),
         b_strides_{kernel.row_stride(kernel.b), kernel.column_stride(kernel.b)} {
     choose_pieces(kernel, rows, count);
+    // AMX's strips have four times the rows, and it ends a slab slowly. Lines of codes are short in bytes.
+    const int64_t strip_limit = kDenseStripBytes * (!code_.uses_amx ? 1 : kernel.quantized ? 4 : 2);
     const int64_t most_blocks = kernel.mask_lhs || kernel.mask_rhs
                                     ? kMaskedBlocks
-                                    : std::min(kDenseStripBytes / code_.a_block_bytes, kMaskedBlocks);
+                                    : std::min(strip_limit / code_.a_block_bytes, kMaskedBlocks);
     const int64_t blocks = ceil_div(piece_depth, code_.depth);
     slab_blocks_ = ceil_div(blocks, ceil_div(blocks, most_blocks));
     // A line of padding keeps strips and panels from all starting in the same cache set.
@@ -75,6 +79,8 @@ class Packed final : public Method {
     char* const in_place = sink.in_place(piece);
     const int64_t c_stride = (in_place != nullptr ? n_ : sum_pitch) * sum_item_;
     const int64_t slab_depth = slab_blocks_ * code_.depth;
+    std::optional<amx::Session> session;
+    if (code_.uses_amx) session.emplace();
     // An empty range of k still makes one pass, which sets the sums to zero.
     for (int64_t k = piece.k_begin; k == piece.k_begin || k < piece.k_end; k += slab_depth) {
       const Slab slab = live_blocks(product, piece, k, std::min(slab_depth, piece.k_end - k));
@@ -84,6 +90,7 @@ class Packed final : public Method {
         const int64_t columns = std::min(block_columns_, piece.columns - column);
         decoder_ ? decode_b(product.quantized, slab, piece.column + column, columns, scratch)
                  : pack_b(product, piece, slab, column, columns, scratch + packed_b_);
+        if (code_.uses_amx) pad_b(slab, columns, scratch + packed_b_);
         for (int64_t row = 0; row < piece.rows; row += kBand) {
           const Piece band{row, std::min(kBand, piece.rows - row), column, columns};
           char* c = in_place != nullptr ? in_place : scratch + sums_;
@@ -118,7 +125,7 @@ class Packed final : public Method {
 
     // Each piece packs its own operands, so pieces are only as many as balance needs. Cutting
     // across a mask's rows gives every piece the same work, however uneven the mask.
-    constexpr int64_t kSmallestWork = 1 << 19;
+    const int64_t smallest_work = code_.uses_amx ? 1 << 22 : 1 << 19;
     const int64_t wanted = thread_count() == 1 ? 1 : 2 * thread_count();
     const int64_t row_weight = kernel.mask_rhs ? 4 : 1;
     const int64_t column_weight = kernel.mask_lhs ? 4 : 1;
@@ -129,7 +136,7 @@ class Packed final : public Method {
       piece_columns = round_up(ceil_div(kernel.n, across), kBand);
       const int64_t pieces = down * across * splits * count;
       const bool enough = pieces >= wanted && (pieces % thread_count() == 0 || pieces >= 4 * wanted);
-      if (enough || piece_rows * piece_columns * piece_depth < 2 * kSmallestWork ||
+      if (enough || piece_rows * piece_columns * piece_depth < 2 * smallest_work ||
           piece_rows + piece_columns == 2 * kBand)
         break;
       const bool cut_rows = piece_columns == kBand ||
@@ -229,6 +236,15 @@ class Packed final : public Method {
         row_major ? pack(outer, inner * code_.columns) : pack(inner, outer * code_.columns);
       }
     }
+  }
+
+  /// Clears each panel's pairs from the end of the slab to the end of its last block.
+  void pad_b(const Slab& slab, int64_t columns, char* packed) const {
+    const int64_t step_bytes = code_.b_block_bytes / code_.depth;
+    const int64_t used = round_up(slab.depth, 2) * step_bytes,
+                  whole = round_up(slab.depth, code_.depth) * step_bytes;
+    for (int64_t panel = 0; used < whole && panel * code_.columns < columns; ++panel)
+      std::memset(packed + panel * panel_bytes_ + used, 0, whole - used);
   }
 
   bool packs_pairs() const { return code_.b_block_bytes < code_.columns * code_.depth * sum_item_; }

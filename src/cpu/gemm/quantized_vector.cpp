@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/util.h"
+#include "cpu/gemm/amx_microkernels.h"
 #include "cpu/gemm/decoding_microkernels.h"
 #include "cpu/gemm/product.h"
 #include "cpu/gemm/quantized_microkernels.h"
@@ -260,12 +261,65 @@ class QuantizedPanels final : public Method {
   int64_t converted_ = 0, pairs_ = 0, group_sums_ = 0, spare_ = 0, of_panel_ = 0, sums_ = 0;
 };
 
+/// For rows of bfloat16 where there is AMX, whose products hide behind decoding.
+class QuantizedStrips final : public Method {
+ public:
+  static constexpr int64_t kSide = Strip::kSide, kFewestRows = 3, kMostRows = 2 * kSide;
+
+  QuantizedStrips(const MatmulKernel& kernel, const StripKernel& code, int64_t count)
+      : code_(code), copy_(tile_copy(kFloat)), n_(kernel.n), row_bytes_(2 * kernel.k) {
+    piece_rows = kSide;
+    piece_columns = lines_per_piece(kernel, count * ceil_div(kernel.m, kSide), kSide);
+    piece_depth = kernel.k;
+    sum_pitch = piece_columns + kOverrun;
+    const int64_t scale_bytes = (kSide * kernel.k / kernel.quantized->format.group_size + kOverrun) * kFloat;
+    ScratchPlan scratch;
+    rows_ = scratch.add(kSide * (row_bytes_ + kCacheLine));
+    pairs_ = scratch.add(kSide * row_bytes_);
+    scales_ = scratch.add(scale_bytes);
+    biases_ = scratch.add(scale_bytes);
+    of_strip_ = scratch.add(kSide * kSide * kFloat);
+    sums_ = scratch.add(kSide * sum_pitch * kFloat);
+    scratch_bytes = scratch.size();
+  }
+
+  std::string_view name() const override { return "quantized strips on AMX"; }
+
+  void compute(const Product& product, const Piece& piece, char* scratch,
+               const SumSink& sink) const override {
+    const int64_t k = piece_depth, pitch = row_bytes_ + kCacheLine;
+    for (int64_t row = 0; row < piece.rows; ++row)
+      std::memcpy(scratch + rows_ + row * pitch, product.a_row(piece.row + row), row_bytes_);
+    copy_(scratch + pairs_, {Strip::width_for(piece.rows), 1}, scratch + rows_, {1, pitch / kFloat}, k / 2,
+          piece.rows);
+    const amx::Session session;
+    for (int64_t column = 0; column < piece.columns; column += kSide) {
+      const int64_t lines = std::min(kSide, piece.columns - column);
+      code_.multiply({product.quantized.from((piece.column + column) * k), lines, k, piece.rows,
+                      scratch + pairs_, at(scratch, scales_), at(scratch, biases_), at(scratch, of_strip_)});
+      copy_(at(scratch, sums_) + column, {sum_pitch, 1}, scratch + of_strip_, {1, kSide}, piece.rows, lines);
+    }
+    deliver(scratch + sums_, sum_pitch, piece, n_, sink);
+  }
+
+ private:
+  StripKernel code_;
+  TileCopy copy_;
+  int64_t n_, row_bytes_;
+  int64_t rows_ = 0, pairs_ = 0, scales_ = 0, biases_ = 0, of_strip_ = 0, sums_ = 0;
+};
+
 }  // namespace
 
 std::unique_ptr<Method> quantized_method(const MatmulKernel& kernel, int64_t rows, int64_t count) {
   // Up to these, the GEMV's extra work for each vector costs less than packing the matrix does.
   constexpr int64_t kMostInDots = 16, kMostInCombinations = 8;
   const bool along_k = kernel.row_stride(kernel.b) == 1;
+  if (along_k && kernel.a.dtype == bfloat16 && kernel.k % Strip::kRun == 0 &&
+      rows >= QuantizedStrips::kFewestRows && rows <= QuantizedStrips::kMostRows) {
+    if (const auto code = strip_kernel(*kernel.quantized))
+      return std::make_unique<QuantizedStrips>(kernel, *code, count);
+  }
   const Decoder decoder = packing_decoder(*kernel.quantized, kernel.a.dtype == bfloat16);
   if (along_k && decoder.multiply != nullptr && rows >= QuantizedPanels::kFewestRows &&
       rows <= QuantizedPanels::kMostRows)

@@ -243,3 +243,24 @@ def test_the_layers_of_a_growing_sequence_share_their_plans():
     assert_close(step(caches, x, 1), expected)
     # One for the first layer, one for all that are between, and one for the end; and none is large.
     assert 2 <= mx.counters().plans_made - before.plans_made <= 4
+
+
+@pytest.mark.parametrize("order", [(1, 0), (2, 0, 1), (0, 2, 1), (3, 1, 0, 2)])
+def test_a_map_of_transposed_arrays_keeps_their_order(order):
+    values = sample(np.random.default_rng(0), (1, 5, 37, 50)[-len(order) :], "float32")
+    turned, x = values.transpose(order), put(values).transpose(order)
+    row = np.arange(turned.shape[-1], dtype=np.float32)
+    shifted, halved = x + put(row), (x * x).astype(mx.float16)
+    mx.eval(shifted, halved)
+    assert_equal(shifted, turned + row)
+    assert_equal(halved, (turned * turned).astype(np.float16))
+    assert np.asarray(shifted).transpose(np.argsort(order)).flags.c_contiguous
+    # Whatever reads them next finds the same values.
+    assert_equal(shifted.reshape(-1), (turned + row).reshape(-1))
+    assert_equal(mx.sort(shifted, -1), np.sort(turned + row, -1))
+    assert np.asarray(mx.contiguous(x * 2)).flags.c_contiguous
+    assert_equal(x[..., 1:] - x[..., :-1], np.diff(turned))
+    doubled = x * 2
+    first = doubled[0]
+    mx.eval(doubled, first)
+    assert_equal(first, turned[0] * 2)

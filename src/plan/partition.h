@@ -24,6 +24,8 @@ struct Slot {
   int node = -1;
   /// Its values outlive the evaluation, so it must not be overwritten.
   bool survives = false;
+  /// Of the node's elements, if they are not row-major.
+  std::optional<Strides> strides{};
 };
 
 /// Which kernels there are, and what each one stores.

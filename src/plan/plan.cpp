@@ -8,6 +8,7 @@
 #include "graph/collective.h"
 #include "plan/chain.h"
 #include "plan/pieces.h"
+#include "plan/result_order.h"
 
 namespace wootz::plan {
 namespace {
@@ -145,6 +146,7 @@ Plan make_plan(const Snapshot& graph, bool fusion) {
   if (fusion) dissolve_concatenations(graph, parts);
   std::vector<Lowered> lowered = lower(graph, parts);
   if (fusion) chain_stencils(lowered, parts);
+  if (fusion) keep_order_of_inputs(graph, lowered, parts);
   Plan plan{.slot_count = static_cast<int>(parts.slots.size()),
             .launches = in_program_order(std::move(lowered), parts.slots),
             .views = std::move(parts.views)};
@@ -159,7 +161,8 @@ Plan make_plan(const Snapshot& graph, bool fusion) {
         launch.allocations.push_back({slot, filled.bytes, find_donor(launch, step, slot, parts, lifetimes)});
       }
       if (lifetimes[slot].last_write == step && filled.node >= 0) {
-        launch.commits.push_back({filled.node, slot, {row_major_strides(graph.node(filled.node).shape)}});
+        launch.commits.push_back(
+            {filled.node, slot, {filled.strides.value_or(row_major_strides(graph.node(filled.node).shape))}});
       }
     }
     for (const int slot : launch.slots) {

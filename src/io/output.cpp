@@ -16,6 +16,11 @@ namespace {
 constexpr size_t kLeastWrite = 256 << 10;
 // Large enough to hide the latency of a download.
 constexpr size_t kStagingBytes = 8 << 20;
+// The disk is given each piece of this size while the next is copied, so that little is left to wait for.
+constexpr size_t kWriteBackBytes = 8 << 20;
+
+/// False if the disk fails. A file system that has no way to be sure is taken at its word.
+bool make_durable(const Descriptor& file) { return fsync(file.number) == 0 || errno == EINVAL; }
 
 array evaluated_flat(const array& a) {
   eval(a);
@@ -101,10 +106,20 @@ void Output::overwrite(uint64_t offset, std::string_view bytes) {
 void Output::finish() {
   flush();
   if (writer_ != nullptr) return;
+  // Or a crash could keep the new name and lose the bytes.
+  if (!temporary_.empty() && !make_durable(file_)) fail_to("save", path_);
   // Some file systems report a full disk only here.
   if (close(std::exchange(file_.number, -1)) != 0) fail_to("save", path_);
-  if (!temporary_.empty() && rename(temporary_.c_str(), target_.c_str()) != 0) fail_to("save", path_);
+  if (!temporary_.empty()) replace_target();
+}
+
+void Output::replace_target() {
+  if (rename(temporary_.c_str(), target_.c_str()) != 0) fail_to("save", path_);
   temporary_.clear();
+  // The caller may now delete an older checkpoint, so the name must last too. A folder that may be
+  // written but not read does not open.
+  const Descriptor folder(open((target_.parent_path() / ".").c_str(), O_RDONLY | O_CLOEXEC));
+  if (folder.number >= 0 && !make_durable(folder)) fail_to("save", path_);
 }
 
 void Output::flush() {
@@ -113,13 +128,21 @@ void Output::flush() {
 }
 
 void Output::send(std::string_view bytes) {
-  flushed_ += bytes.size();
-  if (writer_ != nullptr) return writer_->write(bytes);
+  if (writer_ != nullptr) {
+    flushed_ += bytes.size();
+    return writer_->write(bytes);
+  }
   while (!bytes.empty()) {
-    const ssize_t count = ::write(file_.number, bytes.data(), bytes.size());
+    const size_t rest_of_piece = kWriteBackBytes - flushed_ % kWriteBackBytes;
+    const ssize_t count = ::write(file_.number, bytes.data(), std::min(bytes.size(), rest_of_piece));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_to("save", path_);
     bytes.remove_prefix(count);
+    flushed_ += count;
+    // It is only a hint: `finish` finds any failure.
+    if (flushed_ % kWriteBackBytes == 0)
+      sync_file_range(file_.number, static_cast<off_t>(flushed_ - kWriteBackBytes), kWriteBackBytes,
+                      SYNC_FILE_RANGE_WRITE);
   }
 }
 

@@ -28,10 +28,12 @@ class Output {
   /// Replaces bytes that were written.
   void overwrite(uint64_t offset, std::string_view bytes);
 
+  /// For a path, it returns once the file is on the disk.
   void finish();
 
  private:
   void open_beside_target();
+  void replace_target();
   void send(std::string_view bytes);
   void flush();
 

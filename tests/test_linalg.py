@@ -127,6 +127,16 @@ def test_empty_and_singular_matrices():
         mx.eval(linalg.svd(mx.full((2, 2), np.nan)))
 
 
+@pytest.mark.parametrize("n", [2, 128])
+def test_a_failure_names_the_op_that_was_called(n):
+    bad = {"solve": 0, "solve_triangular": 0, "inv": 0, "tri_inv": 0, "cholesky_inv": 0}
+    bad |= {"pinv": np.nan, "svd": np.nan, "eigvals": np.nan, "eigvalsh": np.nan}
+    for name, value in bad.items():
+        operands = [mx.full((n, n), float(value)), mx.eye(n)][: 1 + name.startswith("solve")]
+        with pytest.raises(RuntimeError, match=f"^{name}: matrix 0 of 1"):
+            mx.eval(getattr(linalg, name)(*operands))
+
+
 def test_a_compiled_function_may_factor():
     x, a = matrices((128, 128), "float32")
     solve = mx.compile(lambda x: linalg.inv(x * 2) + 1)

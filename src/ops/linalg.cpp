@@ -21,7 +21,8 @@ array ops::pick_rows(const array& a, const array& order, Where s) {
   return take_along_axis(a, expand_dims(order, {-1}, s), -2, s);
 }
 
-std::vector<array> ops::factor(const Factor& how, const std::vector<array>& inputs, Where s) {
+std::vector<array> ops::factor(std::string_view op, Factor how, const std::vector<array>& inputs, Where s) {
+  how.op = op;
   const array& a = inputs.back();
   const Dtype dtype = a.dtype(), real = dtype == complex64 ? float32 : dtype;
   const Shape batch(a.shape().begin(), a.shape().end() - 2);
@@ -29,7 +30,7 @@ std::vector<array> ops::factor(const Factor& how, const std::vector<array>& inpu
   // LAPACK counts its workspace, of a few matrices, in 32 bits.
   constexpr int64_t kLargest = int64_t{1} << 28;
   if (m * n > kLargest)
-    fail("{}: expected matrices of at most {} elements, got {} by {}", how.name(), kLargest, m, n);
+    fail("{}: expected matrices of at most {} elements, got {} by {}", op, kLargest, m, n);
   const auto matrix = [&](int64_t rows, int64_t columns) {
     return primitive::Result{dtype, {count, columns, rows}};
   };
@@ -57,7 +58,7 @@ std::vector<array> ops::factor(const Factor& how, const std::vector<array>& inpu
     constexpr int64_t kLargeSide = 128;
     const bool suits_gpu = std::min(inputs[0].shape(-2), inputs[0].shape(-1)) >= kLargeSide &&
                            how.kind != Kind::Eig && (how.kind != Kind::Svd || m >= n);
-    made = call(how.name(), std::make_shared<Family>(Family{how}), by_columns, results,
+    made = call(op, std::make_shared<Family>(Family{how}), by_columns, results,
                 suits_gpu || fits_in_a_warp(how.kind, dtype, inputs[0].shape()) ? s : Device(Device::cpu));
   }
   for (array& each : made) {
@@ -101,7 +102,7 @@ std::vector<array> hermitian(std::string_view op, const array& a, std::string_vi
   if (triangle != "L" && triangle != "U")
     fail(R"({}: expected the triangle "L" or "U", got "{}")", op, triangle);
   const array x = squares(op, a, s);
-  std::vector<array> made = factor({Kind::Eigh, vectors}, {triangle == "U" ? adjoint(x, s) : x}, s);
+  std::vector<array> made = factor(op, {Kind::Eigh, vectors}, {triangle == "U" ? adjoint(x, s) : x}, s);
   for (array& each : made) each = rounded(each, a.dtype(), s);
   return made;
 }
@@ -132,13 +133,28 @@ array spread(const array& part, int rank, const array& matrices, Where s) {
   return broadcast_to(part, shape, s);
 }
 
-array substitute(const array& triangle, const array& b, bool upper, bool unit, Where s) {
-  return factor({.kind = Kind::Solve, .upper = upper, .unit = unit}, {spread(triangle, 2, b, s), b}, s)[0];
+array substitute(std::string_view op, const array& triangle, const array& b, bool upper, bool unit, Where s) {
+  return factor(op, {.kind = Kind::Solve, .upper = upper, .unit = unit}, {spread(triangle, 2, b, s), b},
+                s)[0];
+}
+
+array solve_square(std::string_view op, const array& a, const array& b, Where s) {
+  return solve_with(op, a, b, s, [&](const array& lhs, const array& rhs) {
+    const std::vector<array> lu = factor(op, {Kind::Lu}, {lhs}, s);
+    const array ordered = ops::pick_rows(rhs, spread(lu[2], 1, rhs, s), s);
+    return substitute(op, lu[0], substitute(op, lu[0], ordered, false, true, s), true, false, s);
+  });
+}
+
+array solve_triangle(std::string_view op, const array& a, const array& b, bool upper, Where s) {
+  return solve_with(op, a, b, s, [&](const array& lhs, const array& rhs) {
+    return substitute(op, lhs, rhs, upper, false, s);
+  });
 }
 
 /// The diagonal of U, and the sign of the row order.
 std::pair<array, array> pivots_of(std::string_view op, const array& a, Where s) {
-  const std::vector<array> lu = factor({Kind::Lu}, {squares(op, a, s)}, s);
+  const std::vector<array> lu = factor(op, {Kind::Lu}, {squares(op, a, s)}, s);
   const array flips = where(equal(lu[1], ops::iota(a.shape(-1), s), s), array(1.0F), array(-1.0F), s);
   return {diagonal(lu[0], 0, -2, -1, s), prod(flips, Axes{-1}, false, s)};
 }
@@ -146,12 +162,12 @@ std::pair<array, array> pivots_of(std::string_view op, const array& a, Where s) 
 }  // namespace
 
 std::pair<array, array> lu_factor(const array& a, Where s) {
-  const std::vector<array> made = factor({Kind::Lu}, {matrices("lu_factor", a, s)}, s);
+  const std::vector<array> made = factor("lu_factor", {Kind::Lu}, {matrices("lu_factor", a, s)}, s);
   return {rounded(made[0], a.dtype(), s), made[1]};
 }
 
 std::tuple<array, array, array> lu(const array& a, Where s) {
-  const std::vector<array> made = factor({Kind::Lu}, {matrices("lu", a, s)}, s);
+  const std::vector<array> made = factor("lu", {Kind::Lu}, {matrices("lu", a, s)}, s);
   const array both = rounded(made[0], a.dtype(), s);
   const int64_t k = made[1].shape(-1);
   const array lower =
@@ -162,11 +178,11 @@ std::tuple<array, array, array> lu(const array& a, Where s) {
 array cholesky(const array& a, bool upper, Where s) {
   const array x = squares("cholesky", a, s);
   return upper ? adjoint(cholesky(adjoint(a, s), false, s), s)
-               : rounded(tril(factor({Kind::Cholesky}, {x}, s)[0], 0, s), a.dtype(), s);
+               : rounded(tril(factor("cholesky", {Kind::Cholesky}, {x}, s)[0], 0, s), a.dtype(), s);
 }
 
 std::pair<array, array> qr(const array& a, Where s) {
-  const std::vector<array> made = factor({Kind::Qr}, {matrices("qr", a, s)}, s);
+  const std::vector<array> made = factor("qr", {Kind::Qr}, {matrices("qr", a, s)}, s);
   return {rounded(made[0], a.dtype(), s), rounded(triu(made[1], 0, s), a.dtype(), s)};
 }
 
@@ -176,13 +192,13 @@ std::tuple<array, array, array> svd(const array& a, Where s) {
     const auto [u, values, v] = svd(adjoint(a, s), s);
     return {adjoint(v, s), values, adjoint(u, s)};
   }
-  const std::vector<array> made = factor({Kind::Svd, true}, {x}, s);
+  const std::vector<array> made = factor("svd", {Kind::Svd, true}, {x}, s);
   return {rounded(made[1], a.dtype(), s), rounded(made[0], a.dtype(), s), rounded(made[2], a.dtype(), s)};
 }
 
 array svdvals(const array& a, Where s) {
   const array x = matrices("svd", a, s);
-  return rounded(factor({Kind::Svd}, {a.shape(-2) < a.shape(-1) ? matrix_transpose(x, s) : x}, s)[0],
+  return rounded(factor("svd", {Kind::Svd}, {a.shape(-2) < a.shape(-1) ? matrix_transpose(x, s) : x}, s)[0],
                  a.dtype(), s);
 }
 
@@ -196,33 +212,30 @@ array eigvalsh(const array& a, std::string_view triangle, Where s) {
 }
 
 std::pair<array, array> eig(const array& a, Where s) {
-  const std::vector<array> made = factor({Kind::Eig, true}, {squares("eig", a, s)}, s);
+  const std::vector<array> made = factor("eig", {Kind::Eig, true}, {squares("eig", a, s)}, s);
   return {made[0], made[1]};
 }
 
-array eigvals(const array& a, Where s) { return factor({Kind::Eig}, {squares("eigvals", a, s)}, s)[0]; }
-
-array solve(const array& a, const array& b, Where s) {
-  return solve_with("solve", a, b, s, [&](const array& lhs, const array& rhs) {
-    const std::vector<array> lu = factor({Kind::Lu}, {lhs}, s);
-    const array ordered = ops::pick_rows(rhs, spread(lu[2], 1, rhs, s), s);
-    return substitute(lu[0], substitute(lu[0], ordered, false, true, s), true, false, s);
-  });
+array eigvals(const array& a, Where s) {
+  return factor("eigvals", {Kind::Eig}, {squares("eigvals", a, s)}, s)[0];
 }
+
+array solve(const array& a, const array& b, Where s) { return solve_square("solve", a, b, s); }
 
 array solve_triangular(const array& a, const array& b, bool upper, Where s) {
-  return solve_with("solve_triangular", a, b, s, [&](const array& lhs, const array& rhs) {
-    return substitute(lhs, rhs, upper, false, s);
-  });
+  return solve_triangle("solve_triangular", a, b, upper, s);
 }
 
-array inv(const array& a, Where s) { return solve(a, identity_for("inv", a, s), s); }
+array inv(const array& a, Where s) { return solve_square("inv", a, identity_for("inv", a, s), s); }
+
 array tri_inv(const array& a, bool upper, Where s) {
-  return solve_triangular(a, identity_for("tri_inv", a, s), upper, s);
+  return solve_triangle("tri_inv", a, identity_for("tri_inv", a, s), upper, s);
 }
 
 array cholesky_inv(const array& a, bool upper, Where s) {
-  const array root = tri_inv(squares("cholesky_inv", a, s), upper, s);
+  constexpr std::string_view kOp = "cholesky_inv";
+  const array x = squares(kOp, a, s);
+  const array root = solve_triangle(kOp, x, identity_for(kOp, x, s), upper, s);
   return rounded(upper ? matmul(root, adjoint(root, s), s) : matmul(adjoint(root, s), root, s), a.dtype(), s);
 }
 
@@ -230,8 +243,9 @@ array pinv(const array& a, Where s) {
   const array x = matrices("pinv", a, s);
   if (a.shape(-2) < a.shape(-1)) return adjoint(pinv(adjoint(a, s), s), s);
   // R has the same singular values, and a U that is no larger than itself.
-  const auto [q, r] = qr(x, s);
-  const auto [u, values, v] = svd(r, s);
+  const std::vector<array> qr = factor("pinv", {Kind::Qr}, {x}, s);
+  const std::vector<array> svd = factor("pinv", {Kind::Svd, true}, {triu(qr[1], 0, s)}, s);
+  const array &q = qr[0], &values = svd[0], &u = svd[1], &v = svd[2];
   const double rounding = static_cast<double>(a.shape(-2)) * (a.dtype() == float64 ? 0x1p-52 : 0x1p-23);
   const array lost = less_equal(
       values, multiply(slice_axis(values, a.ndim() - 2, 0, 1, s), array(rounding, values.dtype()), s), s);

@@ -28,13 +28,15 @@ array only_diagonal(const array& a) { return triu(tril(a)); }
 /// The Hermitian matrix that a lower triangle stands for.
 array mirrored(const array& a) { return tril(a, -1) + adjoint(tril(a, -1)) + only_diagonal(real(a)); }
 
+constexpr std::string_view kOp = "a derivative of linalg";
+
 /// 1 / x, and 0 where x is 0: a direction in which a factor is not unique adds nothing.
 array reciprocal_or_zero(const array& x) {
   return where(x == 0, zeros_like(x), reciprocal(where(x == 0, ones_like(x), x)));
 }
 
 array left_divide(const array& triangle, const array& b, bool upper, bool unit = false) {
-  return ops::factor({.kind = Kind::Solve, .upper = upper, .unit = unit}, {triangle, b}, {})[0];
+  return ops::factor(kOp, {.kind = Kind::Solve, .upper = upper, .unit = unit}, {triangle, b}, {})[0];
 }
 array right_divide(const array& b, const array& upper) {
   return adjoint(left_divide(adjoint(upper), adjoint(b), false));
@@ -111,7 +113,7 @@ ArrayList tangents_of(const Site& at, const ArrayList& outputs, const array& tan
   const array a = turned(at.inputs[0]), da = turned(tangent);
   ArrayList made;
   for (const array& each : outputs) made.push_back(turned(each));
-  if (how.kind >= Kind::Svd && !how.vectors) made = ops::factor({how.kind, true}, {a}, {});
+  if (how.kind >= Kind::Svd && !how.vectors) made = ops::factor(kOp, {how.kind, true}, {a}, {});
   ArrayList tangents = how.kind == Kind::Lu         ? push_lu(made, da)
                        : how.kind == Kind::Cholesky ? push_cholesky(made, da)
                        : how.kind == Kind::Qr       ? push_qr(a, made, da)

@@ -266,7 +266,7 @@ struct Stored<family::Factor> {
                 "right-hand sides that fit the triangles");
     Use::expect(!how.vectors || how.kind == Svd || how.kind == Eigh || how.kind == Eig,
                 "a function that has vectors");
-    return transposed(ops::factor(how, transposed(use.inputs), {}));
+    return transposed(ops::factor(how.name(), how, transposed(use.inputs), {}));
   }
 
   /// The step has matrices by columns, and the op by rows.

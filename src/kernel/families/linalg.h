@@ -27,13 +27,14 @@ struct Factor {
     return kNames[static_cast<int>(kind)];
   }
   Need need(size_t /*input*/) const { return Need::RowMajor; }
-  Shape key() const { return {static_cast<int64_t>(kind), vectors, upper, unit}; }
+  Shape key() const {
+    return {static_cast<int64_t>(kind), vectors, upper, unit,
+            static_cast<int64_t>(std::hash<std::string_view>()(op))};
+  }
 
   /// Throws unless it `holds` for matrix `index` of `count`.
   void require(bool holds, int64_t index, int64_t count, std::string_view fault) const {
-    if (!holds)
-      fail<std::runtime_error>("{}: matrix {} of {} {}", kind == Kind::Solve ? "solve" : name(), index, count,
-                               fault);
+    if (!holds) fail<std::runtime_error>("{}: matrix {} of {} {}", op, index, count, fault);
   }
 
   /// Makes LAPACK's `swaps` count from 0, and finds the `order` of rows that they lead to.
@@ -47,6 +48,8 @@ struct Factor {
   /// Which triangle a solve reads, and whether it takes the diagonal to be ones.
   bool upper = false;
   bool unit = false;
+  /// What errors call it: the public op that it is a part of. A literal.
+  std::string_view op;
 };
 
 /// The bytes of its input, as another dtype and shape.

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <list>
 #include <memory>
-#include <unordered_map>
 
+#include "core/recently_used.h"
 #include "kernel/backend.h"
 #include "plan/plan.h"
 #include "runtime/observers.h"
@@ -32,22 +31,15 @@ class PlanCache {
  public:
   /// The next call may evict the result.
   const std::shared_ptr<const Program>& program_for(const plan::Snapshot& graph, bool fusion);
-  void clear();
+  void clear() { programs_.clear(); }
   int64_t plans_made() const { return plans_made_; }
 
  private:
-  struct Entry {
-    uint64_t hash;
-    std::vector<int64_t> key;
-    std::shared_ptr<const Program> program;
-  };
+  // A node takes about six words of key, so this is room for some 150,000 nodes.
+  static constexpr int64_t kMostKeyBytes = 8 << 20;
+  static constexpr size_t kMostPrograms = 2048;
 
-  void evict(std::list<Entry>::iterator entry);
-
-  /// Most recently used first.
-  std::list<Entry> entries_;
-  std::unordered_map<uint64_t, std::list<Entry>::iterator> by_hash_;
-  size_t key_words_ = 0;
+  RecentlyUsed<const Program> programs_{kMostPrograms, kMostKeyBytes};
   int64_t plans_made_ = 0;
 };
 

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <list>
 #include <mutex>
 #include <numeric>
 
+#include "core/recently_used.h"
 #include "runtime/routine.h"
 #include "runtime/runtime.h"
 #include "runtime/trace.h"
@@ -187,28 +187,22 @@ class Recording {
 }  // namespace
 
 struct CompileCache::State {
-  using Entry = std::pair<std::string, std::shared_ptr<Recording>>;
-
-  std::shared_ptr<Recording> find(const std::string& key) {
+  std::shared_ptr<Recording> find(std::string_view key) {
     const std::scoped_lock guard(lock);
-    const auto found = std::ranges::find(entries, key, &Entry::first);
-    if (found == entries.end()) return nullptr;
-    entries.splice(entries.begin(), entries, found);
-    return found->second;
+    const auto* found = recordings.find(key);
+    return found != nullptr ? *found : nullptr;
   }
 
   void keep(std::string key, std::shared_ptr<Recording> recording) {
-    // It dies after the lock is let go, since its note may wait for other locks.
-    std::list<Entry> evicted;
+    // They die after the lock is let go, since their notes may wait for other locks.
+    std::vector<std::shared_ptr<Recording>> dropped;
     const std::scoped_lock guard(lock);
-    entries.emplace_front(std::move(key), std::move(recording));
-    if (entries.size() > kMostRecordings) evicted.splice(evicted.end(), entries, std::prev(entries.end()));
+    dropped = recordings.keep(std::move(key), std::move(recording));
   }
 
   bool shapeless = false;
   std::mutex lock;
-  /// Most recently used first.
-  std::list<Entry> entries;
+  RecentlyUsed<Recording> recordings{kMostRecordings};
 };
 
 CompileCache::CompileCache(bool shapeless) : state_(std::make_unique<State>()) {

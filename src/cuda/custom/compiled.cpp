@@ -61,7 +61,7 @@ std::shared_ptr<const Loaded> load(const CustomCode& code) {
   static auto* const kept = new RecentlyUsed<Loaded>(kMostKept, kMostBytes);
   if (is_cut_short(code.source)) fail("{}: the cubin is cut short", code.title());
   try {
-    return kept->get({code.digest[0], code.digest[1]}, [&] { return std::make_shared<Loaded>(code); });
+    return kept->get(Shape{code.digest[0], code.digest[1]}, [&] { return std::make_shared<Loaded>(code); });
   } catch (const std::runtime_error& error) {
     fail<std::runtime_error>("{}: {}", code.title(), error.what());
   }

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import wootz.core as mx
 from support import assert_close, assert_equal, get, kinds, on_gpu, put
+from wootz import nn
 
 X = put([1.0, 2.0, 3.0])
 
@@ -66,6 +67,23 @@ def test_it_can_be_turned_off():
         assert [f(X), f(X), f.traces] == [6, 6, 2]
     finally:
         mx.enable_compile()
+
+
+def test_a_module_argument_is_more_than_its_arrays():
+    call, x = counted(lambda module, x: module(x)), put([-1.0, 2.0])
+    for module in [nn.ReLU(), nn.Tanh(), nn.LeakyReLU(0.1), nn.LeakyReLU(0.5), nn.ReLU()]:
+        assert_equal(call(nn.Sequential(module), x), get(module(x)))
+    assert call.traces == 4
+    dropout = nn.Dropout(0.5)
+    call(dropout, x)
+    assert_equal(call(dropout.eval(), x), get(x))
+    for function in [mx.tanh, mx.sin]:
+        cell = nn.RNN(2, 3, nonlinearity=function)
+        assert_close(call(cell, x[None]), get(cell(x[None])))
+
+    trained, layer = mx.compile(lambda module: module.trainable_parameters()), nn.Linear(2, 2)
+    assert trained(layer).keys() == {"weight", "bias"}
+    assert trained(layer.freeze(keys="bias")).keys() == {"weight"}
 
 
 def test_shapeless():

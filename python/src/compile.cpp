@@ -7,40 +7,84 @@
 namespace wootz::python {
 namespace {
 
-/// Appends to `key` a value that the function may branch on.
-void put_constant(std::string& key, nb::handle value) {
-  const nb::object type = nb::borrow(value.type());
-  std::string bytes;
-  if (PyUnicode_Check(value.ptr())) {
-    bytes = nb::cast<std::string_view>(value);
-  } else if (PyFloat_Check(value.ptr())) {
-    const double number = PyFloat_AsDouble(value.ptr());
-    bytes.assign(reinterpret_cast<const char*>(&number), sizeof number);
-  } else if (value.is_none() || PyLong_Check(value.ptr()) || as_scalar(value) ||
-             nb::isinstance<Dtype>(value) || nb::isinstance<Stream>(value) || nb::isinstance<Device>(value) ||
-             nb::isinstance<DeviceType>(value)) {
-    bytes = nb::repr(value).c_str();
-  } else {
-    refuse("compile: arguments must be trees of arrays, numbers, strings, dtypes, streams and None, got {}",
-           type_name_of(value));
+/// What a call's arguments are, apart from their arrays.
+struct Signature {
+  void add_argument(nb::handle value) {
+    if (PyDict_Check(value.ptr())) return add_attributes(value);
+    if (!add_constant(value))
+      refuse("compile: arguments must be trees of arrays, numbers, strings, dtypes, streams and None, got {}",
+             type_name_of(value));
   }
-  for (const size_t word : {reinterpret_cast<size_t>(type.ptr()), bytes.size()})
-    key.append("c").append(reinterpret_cast<const char*>(&word), sizeof word);
-  key += bytes;
-}
+
+  std::string key;
+  /// The key has their addresses, which no other object may get while it is in use.
+  std::vector<nb::object> pinned;
+
+ private:
+  void add_word(char kind, size_t word) {
+    key.append(1, kind).append(reinterpret_cast<const char*>(&word), sizeof word);
+  }
+  void add_identity(nb::handle object) {
+    add_word('i', reinterpret_cast<size_t>(object.ptr()));
+    pinned.push_back(nb::borrow(object));
+  }
+
+  /// False unless it is a plain value, which the function may branch on.
+  bool add_constant(nb::handle value) {
+    std::string bytes;
+    if (PyUnicode_Check(value.ptr())) {
+      bytes = nb::cast<std::string_view>(value);
+    } else if (PyFloat_Check(value.ptr())) {
+      const double number = PyFloat_AsDouble(value.ptr());
+      bytes.assign(reinterpret_cast<const char*>(&number), sizeof number);
+    } else if (value.is_none() || PyLong_Check(value.ptr()) || as_scalar(value) ||
+               nb::isinstance<Dtype>(value) || nb::isinstance<Stream>(value) ||
+               nb::isinstance<Device>(value) || nb::isinstance<DeviceType>(value)) {
+      bytes = nb::repr(value).c_str();
+    } else {
+      return false;
+    }
+    add_word('c', reinterpret_cast<size_t>(value.type().ptr()));
+    add_word('c', bytes.size());
+    key += bytes;
+    return true;
+  }
+
+  /// What a module does depends on its class, its settings, its mode and the set of its frozen names.
+  void add_attributes(nb::handle module) {
+    add_identity(module.type());
+    const auto attributes = nb::borrow<nb::dict>(nb::getattr(module, "__dict__", nb::dict()));
+    add_word('m', attributes.size());
+    for (const auto [name, value] : attributes) {
+      add_attribute(name);
+      if (!PyAnySet_Check(value.ptr())) {
+        add_attribute(value);
+        continue;
+      }
+      add_word('e', nb::len(value));
+      for (const nb::handle member : value) add_attribute(member);
+    }
+  }
+  void add_attribute(nb::handle value) {
+    if (!add_constant(value)) add_identity(value);
+  }
+};
 
 /// What a replay must know: the form of the result, and how many of the outputs are in it.
 struct Note {
   std::shared_ptr<const nb::object> form;
   size_t result_count;
+  std::shared_ptr<const nb::object> pinned;
 };
 
 nb::object call_compiled(CompileCache& cache, nb::handle fun, nb::handle state_in, nb::handle state_out,
                          const nb::args& args, const nb::kwargs& kwargs) {
   if (!compile_enabled()) return call_back(fun, args, kwargs);
-  std::string key, state_form;
+  Signature signature;
+  std::string& key = signature.key;
+  std::string state_form;
   ArrayList inputs;
-  const OtherLeaf constant = [&](nb::handle value) { put_constant(key, value); };
+  const OtherLeaf constant = [&](nb::handle value) { signature.add_argument(value); };
   collect(args, inputs, &key, constant);
   collect(kwargs, inputs, &key, constant);
   collect(state_in, inputs, state_in.is(state_out) ? &state_form : &key);
@@ -57,7 +101,8 @@ nb::object call_compiled(CompileCache& cache, nb::handle fun, nb::handle state_i
     substitution.state(state_in);
     const nb::object value = call_back(fun, positional, named);
     CompileCache::Result result{arrays_of(value)};
-    result.note = std::make_shared<const Note>(Note{shared_with_cpp(skeleton(value)), result.outputs.size()});
+    result.note = std::make_shared<const Note>(Note{shared_with_cpp(skeleton(value)), result.outputs.size(),
+                                                    shared_with_cpp(nb::cast(signature.pinned))});
     std::string form_after;
     collect(state_out, result.outputs, &form_after);
     // A replay could not make the state grow, as an optimizer's does in its first step.
@@ -70,7 +115,7 @@ nb::object call_compiled(CompileCache& cache, nb::handle fun, nb::handle state_i
     result = cache.call(std::move(key), inputs, record);
   }
 
-  const auto& [form, result_count] = *static_cast<const Note*>(result.note.get());
+  const auto& [form, result_count, pinned] = *static_cast<const Note*>(result.note.get());
   if (result.outputs.size() > result_count) {
     const ArrayList state(result.outputs.begin() + static_cast<ptrdiff_t>(result_count),
                           result.outputs.end());

@@ -53,6 +53,8 @@ void collect(nb::handle tree, ArrayList& arrays, std::string* key, const OtherLe
   } else if (PyDict_Check(tree.ptr())) {
     const Recursion guard(" while looking for arrays");
     if (key != nullptr) put(*key, 'd', nb::len(tree));
+    // A subclass, such as a module, is more than its items.
+    if (key != nullptr && other && !PyDict_CheckExact(tree.ptr())) other(tree);
     for (const auto [name, value] : nb::borrow<nb::dict>(tree)) {
       // Arrays are told apart by their order, which a dict with the same keys need not keep.
       if (key != nullptr) other ? other(name) : put(*key, 'k', nb::hash(name));

@@ -264,6 +264,28 @@ def test_a_length_that_no_polynomial_follows_stays_fixed(fun):
         imported(normal(2, 200))
 
 
+@pytest.mark.parametrize(
+    ("fun", "shape", "other"),
+    [
+        (lambda x: x / len(x), (2,), (4,)),
+        (lambda x: x * x.shape[-1] ** -0.5, (3, 4), (3, 16)),
+        (lambda x: x[:4] * 2, (3,), (6,)),
+        (lambda x: x[0, :4] * 2, (2, 8), (2, 3)),
+        (lambda x: x[:, -3:], (2, 2), (2, 9)),
+    ],
+)
+def test_a_shapeless_function_is_right_or_refuses(fun, shape, other):
+    x, y = normal(*shape), normal(*other)
+    imported = through_a_file(fun, x, shapeless=True)
+    assert_same_results(imported(x), fun(x))
+    try:
+        got = imported(y)
+    except ValueError as refusal:
+        assert "a trace of its own" in str(refusal)
+    else:
+        assert_same_results(got, fun(y))
+
+
 def test_transforms_of_an_imported_function():
     imported = through_a_file(lambda x: (x * mx.stop_gradient(x)).sum(), X)
     assert_equal(mx.grad(lambda x: imported(x)[0])(Y), get(Y))

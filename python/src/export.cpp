@@ -16,17 +16,13 @@ array required_array(const char* op, const char* role, nb::handle value) {
   return *held;
 }
 
-bool is_sequence(nb::handle object) {
-  return nb::isinstance<nb::tuple>(object) || nb::isinstance<nb::list>(object);
-}
-
 /// Arrays by position and by name; or a tuple of the first, a dict of the second, or both.
 struct Call {
   Call(const char* op, const nb::args& given, const nb::kwargs& given_by_name) {
     nb::object positional = given, named = given_by_name;
     if (given_by_name.empty() && (given.size() == 1 || given.size() == 2)) {
       const nb::object first = given[0], last = given[given.size() - 1];
-      const bool has_tuple = is_sequence(first), has_dict = nb::isinstance<nb::dict>(last);
+      const bool has_tuple = is_list_or_tuple(first), has_dict = nb::isinstance<nb::dict>(last);
       if (given.size() == size_t{has_tuple} + has_dict) {
         positional = has_tuple ? first : nb::tuple();
         if (has_dict) named = last;
@@ -57,7 +53,7 @@ KeywordFunction wrapped(nb::handle fun) {
       throw Interrupted();
     }
     ArrayList outputs;
-    for (const nb::handle each : is_sequence(result) ? result : nb::make_tuple(result))
+    for (const nb::handle each : is_list_or_tuple(result) ? result : nb::make_tuple(result))
       outputs.push_back(required_array("export_function", "results", each));
     return outputs;
   };
@@ -175,8 +171,7 @@ void bind_export(nb::module_& module) {
              "shapeless"_a = false, "metadata"_a = nb::none(), "kwargs"_a,
              "Saves what `fun` does with arrays like the given ones, and the arrays that it captures.\n\n"
              "With `shapeless`, `fun` is called with several lengths, to learn to take others. A callback "
-             "gets the trace as "
-             "dicts, and no file is written.");
+             "gets the trace as dicts, and no file is written.");
   bind_exporter(module);
   module.def("import_function", &import_from, "file"_a, "return_metadata"_a = false, nb::kw_only(),
              "trust_kernels"_a = false,

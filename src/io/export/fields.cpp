@@ -17,6 +17,13 @@ int narrowed(const char* name, int64_t value) {
 
 std::string describe(const Form& form) { return fmt::format("{} {}", form.dtype, to_string(form.shape)); }
 
+Dtype dtype_named(std::string_view name) {
+  for (int number = 0; number < kDtypeCount; ++number) {
+    if (to_string(static_cast<Dtype>(number)) == name) return static_cast<Dtype>(number);
+  }
+  Fields::fail_unknown("dtype", name);
+}
+
 template <class T>
 void Fields::transfer(const char* name, T& value) {
   if (!reading_) {

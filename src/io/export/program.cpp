@@ -72,16 +72,10 @@ std::vector<int64_t> numbers_of(const Json& list) {
   return {numbers.begin(), numbers.end()};
 }
 
-Dtype dtype_named(const std::string& name) {
-  for (int number = 0; number < kDtypeCount; ++number) {
-    if (to_string(static_cast<Dtype>(number)) == name) return static_cast<Dtype>(number);
-  }
-  Fields::fail_unknown("dtype", name);
-}
-
 std::vector<Form> forms_of(const Json& list) {
   std::vector<Form> forms;
-  for (const Json& form : list_of(list)) forms.push_back({dtype_named(form.at(0)), integers_of(form.at(1))});
+  for (const Json& form : list_of(list))
+    forms.push_back({dtype_named(form.at(0).get_ref<const std::string&>()), integers_of(form.at(1))});
   return forms;
 }
 

@@ -58,12 +58,24 @@ std::vector<uint64_t> numbers_of(FunctionTrace trace) {
 }
 
 bool same_steps(const FunctionTrace& a, const FunctionTrace& b) {
-  return a.outputs == b.outputs && std::ranges::equal(a.steps, b.steps, [](const Step& x, const Step& y) {
-           return std::tie(x.op, x.attributes, x.inputs, x.results) ==
-                      std::tie(y.op, y.attributes, y.inputs, y.results) &&
-                  (!x.data || x.data->node() == y.data->node() ||
-                   array_equal(*x.data, *y.data, true).item<bool>());
-         });
+  return same_work(a, b) && std::ranges::equal(a.steps, b.steps, {}, &Step::results, &Step::results);
+}
+
+std::vector<Form> output_forms(const FunctionTrace& trace) {
+  std::vector<Form> values = trace.inputs, outputs;
+  for (const Step& step : trace.steps) values.insert(values.end(), step.results.begin(), step.results.end());
+  outputs.reserve(trace.outputs.size());
+  for (const int64_t output : trace.outputs) outputs.push_back(values[output]);
+  return outputs;
+}
+
+bool is_valid(const FunctionTrace& trace) {
+  try {
+    validate(trace);
+    return true;
+  } catch (const std::invalid_argument&) {
+    return false;
+  }
 }
 
 std::vector<Form> grown(std::vector<Form> inputs, const Variables& variables, const Shape& by) {
@@ -71,17 +83,6 @@ std::vector<Form> grown(std::vector<Form> inputs, const Variables& variables, co
   for (size_t axis = 0; axis < lengths.size(); ++axis)
     *lengths[axis] += variables[axis] < 0 ? 0 : by[variables[axis]];
   return inputs;
-}
-
-/// Nothing if the function refuses the inputs.
-std::optional<FunctionTrace> try_trace(const Tracing& trace_at, const std::vector<Form>& inputs) {
-  try {
-    return trace_at(inputs);
-  } catch (const Interruption&) {
-    throw;
-  } catch (const std::exception&) {
-    return std::nullopt;
-  }
 }
 
 /// Only those of the variables that `keep` picks, numbered anew.
@@ -92,6 +93,27 @@ Variables only(Variables variables, Keep keep) {
     numbers.push_back(keep(each) ? next++ : -1);
   for (int64_t& each : variables) each = each < 0 ? each : numbers[each];
   return variables;
+}
+
+/// Whether the trace serves the `given` inputs, and either serves or refuses the shortest ones, where a slice
+/// may stop early. Ops take short cuts there, so only the forms of the outputs can be compared.
+bool holds_when_short(const Tracing& trace_at, const FunctionTrace& trace, const std::vector<Form>& given) {
+  const auto agrees = [&](const std::vector<Form>& inputs, bool may_refuse) {
+    const FunctionTrace scaled = scaled_to(trace, inputs);
+    if (!is_valid(scaled)) return may_refuse;
+    const std::optional<FunctionTrace> real = try_trace(trace_at, inputs);
+    return !real || output_forms(*real) == output_forms(scaled);
+  };
+  const auto lengths = lengths_of(trace.inputs);
+  for (int64_t variable = 0; variable < count_of(trace.variables); ++variable) {
+    for (const int64_t length : {1, 2, 3}) {
+      Shape by(kMostVariables, 0);
+      by[variable] =
+          length - *lengths[std::ranges::find(trace.variables, variable) - trace.variables.begin()];
+      if (!agrees(grown(trace.inputs, trace.variables, by), true)) return false;
+    }
+  }
+  return agrees(given, false);
 }
 
 std::optional<FunctionTrace> fit(const Tracing& trace_at, const std::vector<Form>& given,
@@ -133,10 +155,28 @@ std::optional<FunctionTrace> fit(const Tracing& trace_at, const std::vector<Form
     const std::optional<FunctionTrace> real = try_trace(trace_at, inputs);
     if (real && !same_steps(*real, scaled_to(*trace, inputs))) return std::nullopt;
   }
-  return trace;
+  return holds_when_short(trace_at, *trace, given) ? trace : std::nullopt;
 }
 
 }  // namespace
+
+std::optional<FunctionTrace> try_trace(const Tracing& trace_at, const std::vector<Form>& inputs) {
+  try {
+    return trace_at(inputs);
+  } catch (const Interruption&) {
+    throw;
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+bool same_work(const FunctionTrace& a, const FunctionTrace& b) {
+  return a.outputs == b.outputs && std::ranges::equal(a.steps, b.steps, [](const Step& x, const Step& y) {
+           return std::tie(x.op, x.attributes, x.inputs) == std::tie(y.op, y.attributes, y.inputs) &&
+                  (!x.data || x.data->node() == y.data->node() ||
+                   array_equal(*x.data, *y.data, true).item<bool>());
+         });
+}
 
 std::optional<FunctionTrace> fit_scaling(const Tracing& trace_at, const std::vector<Form>& inputs) {
   const auto free_axes = [](const Variables& variables) {

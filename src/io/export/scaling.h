@@ -9,6 +9,11 @@ namespace wootz::io {
 
 using Tracing = std::function<FunctionTrace(const std::vector<Form>& inputs)>;
 
+/// Nothing if the function refuses the inputs.
+std::optional<FunctionTrace> try_trace(const Tracing& trace_at, const std::vector<Form>& inputs);
+/// Whether they differ at most in the forms of their values.
+bool same_work(const FunctionTrace& a, const FunctionTrace& b);
+
 /// A trace whose variables free as many axes of `inputs` as it can; nothing if that is none.
 std::optional<FunctionTrace> fit_scaling(const Tracing& trace_at, const std::vector<Form>& inputs);
 /// Whether `inputs` differ from those of the trace only as its variables allow.

@@ -15,6 +15,8 @@ using Attributes = decltype(Step::attributes);
 
 inline Form form_of(const array& a) { return {a.dtype(), a.shape()}; }
 std::string describe(const Form& form);
+/// Throws std::invalid_argument if none has that name.
+Dtype dtype_named(std::string_view name);
 
 /// Moves parameters into a step's attributes, or out of them, so that one list serves both ways.
 /// Reading throws std::invalid_argument for one that is missing or of another type.

@@ -55,13 +55,6 @@ void threads_field(Fields& fields, const char* name, std::array<int64_t, 3>& thr
   std::ranges::copy(sizes, threads.begin());
 }
 
-Dtype dtype_named(std::string_view name) {
-  for (int number = 0; number < kDtypeCount; ++number) {
-    if (to_string(static_cast<Dtype>(number)) == name) return static_cast<Dtype>(number);
-  }
-  Fields::fail_unknown("dtype", name);
-}
-
 void template_fields(Fields& fields, decltype(fast::KernelCall::template_arguments)& arguments) {
   std::vector<std::string> names, kinds;
   Shape values;

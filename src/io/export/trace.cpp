@@ -6,7 +6,6 @@
 #include "io/export/walk.h"
 #include "runtime/runtime.h"
 #include "transforms/tapes.h"
-#include "wootz/interrupt.h"
 
 namespace wootz::io {
 namespace {
@@ -127,41 +126,48 @@ bool is_elementwise(const FunctionTrace& trace) {
 }
 
 /// The inputs with each length under 2 raised to what it would broadcast to, or else to 2.
-ArrayList lengthened(const ArrayList& inputs) {
-  ArrayList longer;
-  for (const array& each : inputs) {
-    Shape shape = each.shape();
-    for (int back = 1; back <= each.ndim(); ++back) {
+std::vector<Form> lengthened(const std::vector<Form>& inputs) {
+  std::vector<Form> longer = inputs;
+  for (auto& [dtype, shape] : longer) {
+    for (size_t back = 1; back <= shape.size(); ++back) {
       int64_t& length = shape[shape.size() - back];
       if (length >= 2) continue;
       length = 2;
-      for (const array& other : inputs)
-        length = std::max(length, back <= other.ndim() ? other.shape(-back) : 0);
+      for (const Form& other : inputs) {
+        if (back <= other.shape.size()) length = std::max(length, other.shape[other.shape.size() - back]);
+      }
     }
-    longer.push_back(zeros(shape, each.dtype()));
   }
   return longer;
+}
+
+/// Whether the function does the same when the axes that broadcast together grow, if it takes them at all.
+/// It does not if it uses a length as a number, or has a slice that so far left nothing out.
+bool ignores_lengths(const Tracing& trace_at, const FunctionTrace& trace) {
+  // Beyond the end of any likely slice.
+  constexpr int64_t kGrowth = 100003;
+  for (size_t back = 1;; ++back) {
+    std::vector<Form> inputs = trace.inputs;
+    for (auto& [dtype, shape] : inputs) {
+      if (back <= shape.size()) shape[shape.size() - back] += kGrowth;
+    }
+    if (inputs == trace.inputs) return true;
+    const std::optional<FunctionTrace> other = try_trace(trace_at, inputs);
+    if (other && !same_work(*other, trace)) return false;
+  }
 }
 
 FunctionTrace trace_once(const ArrayFunction& fun, const ArrayList& inputs) {
   return Tracer(transforms::record(fun, inputs, "export_function")).trace;
 }
 
-/// An op along an axis of length 0 or 1 may leave no step, so only longer inputs show what `fun` does.
-std::optional<FunctionTrace> trace_for_any_lengths(const ArrayFunction& fun, const ArrayList& inputs,
-                                                   const FunctionTrace& given) {
-  const ArrayList longer = lengthened(inputs);
-  FunctionTrace trace = given;
-  try {
-    if (!std::ranges::equal(longer, inputs, {}, form_of, form_of)) trace = trace_once(fun, longer);
-  } catch (const Interruption&) {
-    throw;
-  } catch (const std::exception&) {
-    // It works only with the lengths that it was given.
-    return std::nullopt;
-  }
-  trace.any_lengths = is_elementwise(trace);
-  return trace.any_lengths ? std::optional(std::move(trace)) : std::nullopt;
+/// An op along an axis of length 0 or 1 may leave no step, so only longer inputs show what the function does.
+std::optional<FunctionTrace> trace_for_any_lengths(const Tracing& trace_at, const FunctionTrace& given) {
+  const std::vector<Form> longer = lengthened(given.inputs);
+  std::optional<FunctionTrace> trace = longer == given.inputs ? given : try_trace(trace_at, longer);
+  if (!trace || !is_elementwise(*trace) || !ignores_lengths(trace_at, *trace)) return std::nullopt;
+  trace->any_lengths = true;
+  return trace;
 }
 
 }  // namespace
@@ -189,7 +195,7 @@ FunctionTrace trace_function(const KeywordFunction& fun, const ArrayList& args, 
       for (const auto& [dtype, shape] : forms) blanks.push_back(zeros(shape, dtype));
       return io::trace_once(flat, blanks);
     };
-    std::optional<FunctionTrace> general = io::trace_for_any_lengths(flat, inputs, trace);
+    std::optional<FunctionTrace> general = io::trace_for_any_lengths(trace_at, trace);
     if (!general) general = io::fit_scaling(trace_at, trace.inputs);
     trace = general.value_or(trace);
   }

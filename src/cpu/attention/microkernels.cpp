@@ -13,6 +13,7 @@
 #include <hwy/foreach_target.h>
 //
 #include "cpu/attention/softmax-inl.h"
+#include "cpu/pairs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace wootz::cpu::HWY_NAMESPACE {
@@ -31,17 +32,6 @@ struct Products {
   // Six rows of this many sums leave just the registers that the operands need.
   static constexpr int kWidest = HWY_REGISTERS >= 32 ? 4 : 2;
 
-  static HWY_INLINE V add_product(V a, V b, V sum) {
-    if constexpr (kPairs) {
-      const hn::ScalableTag<hwy::bfloat16_t> pairs;
-      V odd = hn::Zero(d);
-      const V even = hn::ReorderWidenMulAccumulate(d, hn::BitCast(pairs, a), hn::BitCast(pairs, b), sum, odd);
-      return hn::RearrangeToOddPlusEven(even, odd);
-    } else {
-      return hn::MulAdd(a, b, sum);
-    }
-  }
-
   template <int kRows, int kVectors>
   static HWY_NOINLINE void multiply_corner(const Product& product, int64_t first_row, int64_t column) {
     V sums[kRows][kVectors];
@@ -54,7 +44,7 @@ struct Products {
       WOOTZ_EACH(i, kVectors) right[i] = hn::LoadU(d, b + i * kStep);
       WOOTZ_EACH(row, kRows) {
         const V left = hn::Set(d, a[row * product.a_row]);
-        WOOTZ_EACH(i, kVectors) sums[row][i] = add_product(left, right[i], sums[row][i]);
+        WOOTZ_EACH(i, kVectors) sums[row][i] = add_products<kPairs>(left, right[i], sums[row][i]);
       }
     }
     const int64_t pitch = product.c_pitch;
@@ -122,7 +112,7 @@ struct Products {
           const V part = hn::LoadU(d, k + at);
           WOOTZ_EACH(row, kRows) {
             V& sum = sums[row * kKeys + key];
-            sum = add_product(hn::Load(d, q + row * words + at), part, sum);
+            sum = add_products<kPairs>(hn::Load(d, q + row * words + at), part, sum);
           }
         } while ((at += kStep) < words);
       }

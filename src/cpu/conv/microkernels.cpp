@@ -8,8 +8,8 @@
 #include <hwy/foreach_target.h>
 //
 
-#include "cpu/lanes-inl.h"
 #include "cpu/pages.h"
+#include "cpu/pairs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace wootz::cpu::HWY_NAMESPACE {
@@ -85,15 +85,7 @@ void multiply(const Sums& sums) {
           const V value = kAcross == Lanes::Channels
                               ? hn::Set(d, *from)
                               : hn::LoadU(d, from + (kAcross == Lanes::Groups ? v * kLanes<Sum> : 0));
-          if constexpr (kPairs) {
-            const hn::ScalableTag<hwy::bfloat16_t> pairs;
-            V odd = hn::Zero(d);
-            const V even = hn::ReorderWidenMulAccumulate(d, hn::BitCast(pairs, value),
-                                                         hn::BitCast(pairs, factors[v]), tile[row][v], odd);
-            tile[row][v] = hn::RearrangeToOddPlusEven(even, odd);
-          } else {
-            tile[row][v] = hn::MulAdd(value, factors[v], tile[row][v]);
-          }
+          tile[row][v] = add_products<kPairs>(value, factors[v], tile[row][v]);
         }
       }
     }

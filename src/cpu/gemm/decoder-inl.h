@@ -8,7 +8,7 @@
 #endif
 
 #include "cpu/gemm/codes.h"
-#include "cpu/lanes-inl.h"
+#include "cpu/pairs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace wootz::cpu::HWY_NAMESPACE {
@@ -86,16 +86,6 @@ HWY_INLINE Floats value_of(Words lanes, int bits) {
 /// Two floats that bfloat16 holds exactly, as a pair of those.
 HWY_INLINE Floats paired(Floats low, Floats high) {
   return hn::Or(hn::BitCast(kFloats, hn::ShiftRight<16>(hn::BitCast(kWords, low))), high);
-}
-
-/// Adds the products of the two bfloat16 in each lane.
-template <class V>
-HWY_INLINE V add_pair_products(V a, V b, V sum) {
-  const hn::ScalableTag<hwy::bfloat16_t> pairs;
-  V odd = hn::Zero(kFloats);
-  const V even =
-      hn::ReorderWidenMulAccumulate(kFloats, hn::BitCast(pairs, a), hn::BitCast(pairs, b), sum, odd);
-  return hn::RearrangeToOddPlusEven(even, odd);
 }
 
 /// Converts adjacent scales or biases; it may write up to a vector more.

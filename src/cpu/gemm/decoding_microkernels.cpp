@@ -180,14 +180,14 @@ void pack_panel(char* target, const Decoder::Panel& panel, char* spare, ReadScal
   }
 }
 
-/// `add_pair_products` with one pair from memory in every lane.
+/// `add_products<true>` with one pair from memory in every lane.
 HWY_INLINE Floats add_repeated_pair(Floats a, const float& pair, Floats sum) {
 #if HWY_ARCH_X86 && HWY_NATIVE_DOT_BF16
   // GCC 12 makes the broadcast an instruction of its own, which takes half as long again.
   asm("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "m"(pair));
   return sum;
 #else
-  return add_pair_products(a, hn::Set(kFloats, pair), sum);
+  return add_products<true>(a, hn::Set(kFloats, pair), sum);
 #endif
 }
 

@@ -13,7 +13,7 @@
 //
 #include <hwy/cache_control.h>
 
-#include "cpu/lanes-inl.h"
+#include "cpu/pairs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace wootz::cpu::HWY_NAMESPACE {
@@ -49,16 +49,6 @@ void multiply_rows(const Microkernel::Tile& tile, int64_t total_steps) {
   constexpr hn::ScalableTag<Sum> d;
   constexpr int64_t kSteps = kPairs ? kDepth / 2 : kDepth;
   using V = hn::Vec<decltype(d)>;
-  const auto add_product = [d](V a, V b, V sum) HWY_ATTR {
-    if constexpr (kPairs) {
-      const hn::ScalableTag<hwy::bfloat16_t> pairs;
-      V odd = hn::Zero(d);
-      const V even = hn::ReorderWidenMulAccumulate(d, hn::BitCast(pairs, a), hn::BitCast(pairs, b), sum, odd);
-      return hn::RearrangeToOddPlusEven(even, odd);
-    } else {
-      return hn::MulAdd(a, b, sum);
-    }
-  };
 
   V left[kRowCount], right[kRowCount];
   HWY_UNROLL(8)
@@ -81,8 +71,8 @@ void multiply_rows(const Microkernel::Tile& tile, int64_t total_steps) {
       HWY_UNROLL(8)
       for (int row = 0; row < kRowCount; ++row) {
         const V value = hn::Set(d, a[row * kSteps + step]);
-        left[row] = add_product(value, b_left, left[row]);
-        if constexpr (!kNarrow) right[row] = add_product(value, b_right, right[row]);
+        left[row] = add_products<kPairs>(value, b_left, left[row]);
+        if constexpr (!kNarrow) right[row] = add_products<kPairs>(value, b_right, right[row]);
       }
     }
   }

@@ -98,8 +98,8 @@ HWY_FLATTEN void dot(const LineWork& work, const ArrangedVectors& vectors, float
           const int64_t at = i / kRows * kSteps + done % kTogether * kShifts + step;
           const Floats other = hn::Load(kFloats, x + at * kWidth);
           if constexpr (kTerms > 0) {
-            parts[i] = add_pair_products(B::pair(cursor.codes[i % kRows], step), other,
-                                         done == 0 ? hn::Zero(kFloats) : parts[i]);
+            parts[i] = add_products<true>(B::pair(cursor.codes[i % kRows], step), other,
+                                          done == 0 ? hn::Zero(kFloats) : parts[i]);
           } else {
             const Floats value = B::value(cursor.codes[i % kRows], step);
             parts[i] = done == 0 ? hn::Mul(value, other) : hn::MulAdd(value, other, parts[i]);

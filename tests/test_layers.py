@@ -142,6 +142,11 @@ def test_pooling(shape, kernel, stride, padding):
         check_rules(layer, x.shape)
 
 
+def test_padding_a_max_pool_of_bools_sets_none():
+    flags = mx.array([False, False, False, True, False]).reshape(1, 5, 1)
+    assert nn.MaxPool1d(np.int64(3), 1, 1)(flags).flatten().tolist() == [0, 0, 1, 1, 1]
+
+
 def standardized(x, axes):
     return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
 

@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 import wootz.core as mx
+from wootz._clipping import clipped, squared_norm
 from wootz.nn.layers.base import Module
 from wootz.utils import tree_flatten, tree_map
 
@@ -101,8 +102,5 @@ def clip_grad_norm_sharded(
     gradients: Any, max_norm: float, group: mx.distributed.Group | None = None
 ) -> tuple[Any, mx.array]:
     """`optimizers.clip_grad_norm` for gradients of which each rank has a share."""
-    # The optimizers import this package.
-    from wootz.optimizers.base import _clipped, _squared_norm
-
-    norm = mx.sqrt(mx.distributed.all_sum(_squared_norm(gradients), group=group))
-    return _clipped(gradients, norm, max_norm)
+    norm = mx.sqrt(mx.distributed.all_sum(squared_norm(gradients), group=group))
+    return clipped(gradients, norm, max_norm)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import wootz.core as mx
-from wootz._precision import narrowed, widened
+from wootz._clipping import clipped, squared_norm
 from wootz.nn import Module
-from wootz.utils import tree_flatten, tree_map, tree_map_with_path, tree_merge
+from wootz.utils import tree_map, tree_map_with_path, tree_merge
 
 Schedule = Callable[[mx.array], mx.array]
 Rate = float | mx.array | Schedule
@@ -66,6 +66,9 @@ class Optimizer:
 
     def init(self, parameters: State) -> None:
         """Makes the state of each parameter that has none. An update does this by itself."""
+        if isinstance(parameters, list | tuple):
+            got = type(parameters).__name__
+            raise ValueError(f"{type(self).__name__}: expected a dict of parameters, got a {got}")
         self._grow(self.state, parameters)
 
     def _grow(self, state: Any, tree: Any) -> Any:
@@ -166,16 +169,6 @@ class MultiOptimizer(Optimizer):
         return merged
 
 
-def _squared_norm(grads: Any) -> mx.array:
-    squares = [mx.sum(mx.square(mx.abs(widened(g)))) for _, g in tree_flatten(grads)]
-    return sum(squares, mx.array(0.0))
-
-
-def _clipped(grads: Any, norm: mx.array, max_norm: float) -> tuple[Any, mx.array]:
-    factor = mx.minimum(max_norm / (norm + 1e-6), 1)
-    return tree_map(lambda g: narrowed(g * factor, g), grads), norm
-
-
 def clip_grad_norm(grads: Any, max_norm: float) -> tuple[Any, mx.array]:
     """The gradients, scaled down to a joint norm of at most `max_norm`, and their norm before."""
-    return _clipped(grads, mx.sqrt(_squared_norm(grads)), max_norm)
+    return clipped(grads, mx.sqrt(squared_norm(grads)), max_norm)

@@ -1,24 +1,12 @@
 """Convolutions. Inputs are (batch, spatial..., channels), weights (out, taps..., in / groups)."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import ClassVar
 
 import wootz.core as mx
+from wootz.nn.layers._shared import Sizes, per_axis, uniform_for
 from wootz.nn.layers.base import Module
-from wootz.nn.layers.linear import uniform_for
-
-Sizes = int | Sequence[int]
-
-
-def per_axis(layer: Module, name: str, value: Sizes, rank: int) -> tuple[int, ...]:
-    """One integer for each spatial axis, from one for all or one for each."""
-    values = (value,) * rank if isinstance(value, int) else tuple(value)
-    if len(values) != rank:
-        raise ValueError(
-            f"{type(layer).__name__}: {name} must be an integer or {rank} of them, got {value}"
-        )
-    return values
 
 
 class Convolution(Module):

@@ -1,7 +1,8 @@
 """Transposed convolutions, with the layouts of the ordinary ones."""
 
 import wootz.core as mx
-from wootz.nn.layers.convolution import Convolution, Sizes
+from wootz.nn.layers._shared import Sizes
+from wootz.nn.layers.convolution import Convolution
 
 
 class _Transposed(Convolution):

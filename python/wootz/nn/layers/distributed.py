@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import Any, ClassVar, TypeVar
 
 import wootz.core as mx
+from wootz.nn.layers._shared import linear_repr, uniform_for
 from wootz.nn.layers.base import Module
-from wootz.nn.layers.linear import uniform_for
-from wootz.nn.layers.quantized import QuantizedLinear, _new_weight, _Quantized
+from wootz.nn.layers.quantized import QuantizedLinear, _Quantized
 from wootz.utils import tree_flatten, tree_map, tree_map_with_path
 
 Group = mx.distributed.Group
@@ -80,7 +80,7 @@ class _Sharded(Module):
     def _join(self, input_dims: int, output_dims: int, group: Group | None) -> tuple[int, int]:
         """Returns the numbers of this rank's inputs and outputs."""
         self.group = group or mx.distributed.init()
-        self._sizes = f"input_dims={input_dims}, output_dims={output_dims}"
+        self._output_dims, self._input_dims = output_dims, input_dims
         if self._DIVIDES_INPUTS:
             return _share(input_dims, self.group, "input_dims"), output_dims
         return input_dims, _share(output_dims, self.group, "output_dims")
@@ -95,7 +95,7 @@ class _Sharded(Module):
         return self.update(tree_map_with_path(own, whole.parameters()))
 
     def _extra_repr(self) -> str:
-        return f"{self._sizes}, bias={'bias' in self}"
+        return linear_repr(self, self._output_dims, self._input_dims)
 
     def _affine(self, x: mx.array, product: Callable[[mx.array], mx.array]) -> mx.array:
         if self._DIVIDES_INPUTS:
@@ -146,7 +146,7 @@ class _ShardedQuantizedLinear(_Sharded, _Quantized):
     ) -> None:
         _Quantized.__init__(self, group_size, bits, mode)
         inputs, outputs = self._join(input_dims, output_dims, group)
-        self._store(_new_weight(inputs, outputs) * (inputs / input_dims) ** 0.5)
+        self._store(uniform_for(input_dims, outputs, inputs))
         if bias:
             self.bias = mx.zeros(outputs)
         self.freeze()

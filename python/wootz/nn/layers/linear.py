@@ -1,17 +1,11 @@
 """Dense layers."""
 
-import math
 from typing import Any
 
 import wootz.core as mx
+from wootz.nn.layers._shared import linear_repr, uniform_for
 from wootz.nn.layers.base import Module
 from wootz.nn.layers.quantized import QQLinear, QuantizedLinear
-
-
-def uniform_for(fan_in: int, *shape: int) -> mx.array:
-    """New weights, within `1 / sqrt(fan_in)` of zero."""
-    bound = 1 / math.sqrt(max(fan_in, 1))
-    return mx.random.uniform(-bound, bound, shape)
 
 
 class Identity(Module):
@@ -34,8 +28,7 @@ class Linear(Module):
             self.bias = uniform_for(input_dims, output_dims)
 
     def _extra_repr(self) -> str:
-        outputs, inputs = self.weight.shape
-        return f"input_dims={inputs}, output_dims={outputs}, bias={'bias' in self}"
+        return linear_repr(self, *self.weight.shape)
 
     def __call__(self, x: mx.array) -> mx.array:
         weight: mx.array = self["weight"]

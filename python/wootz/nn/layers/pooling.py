@@ -7,8 +7,8 @@ from typing import ClassVar
 
 import wootz.core as mx
 from wootz._precision import narrowed, widened
+from wootz.nn.layers._shared import Sizes, per_axis
 from wootz.nn.layers.base import Module
-from wootz.nn.layers.convolution import Sizes, per_axis
 
 # Windows of up to this many elements are combined term by term, across the channels. Larger ones
 # are reductions.
@@ -102,10 +102,15 @@ def _to_winners(cotangent: mx.array, winners: mx.array, covers: list[_Cover]) ->
     return total[(slice(None), *(slice(cover.length) for cover in covers))]
 
 
+def _lowest(dtype: mx.Dtype) -> float:
+    if dtype == mx.bool_:
+        return False
+    return mx.iinfo(dtype).min if mx.issubdtype(dtype, mx.integer) else -math.inf
+
+
 class _MaxPool(_Pool):
     def __call__(self, x: mx.array) -> mx.array:
-        lowest = mx.iinfo(x.dtype).min if mx.issubdtype(x.dtype, mx.integer) else -math.inf
-        windows, axes = self._windows(x, lowest)
+        windows, axes = self._windows(x, _lowest(x.dtype))
         if math.prod(self._kernel_size) > _MOST_TAPS or x.size == 0:
             return mx.max(windows, axes)
         taps = _taps(windows, axes)

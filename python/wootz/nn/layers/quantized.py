@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import wootz.core as mx
+from wootz.nn.layers._shared import linear_repr, uniform_for
 from wootz.nn.layers.base import Module
 from wootz.utils import tree_map_with_path
 
@@ -42,11 +43,6 @@ class _Quantized(Module):
         return rows, columns * 32 // self.bits if self.weight.dtype == mx.uint32 else columns
 
 
-def _new_weight(input_dims: int, output_dims: int) -> mx.array:
-    bound = input_dims**-0.5
-    return mx.random.uniform(-bound, bound, (output_dims, input_dims))
-
-
 class QuantizedLinear(_Quantized):
     """A `Linear` with a quantized weight. It starts frozen."""
 
@@ -60,7 +56,7 @@ class QuantizedLinear(_Quantized):
         mode: str = "affine",
     ) -> None:
         super().__init__(group_size, bits, mode)
-        self._store(_new_weight(input_dims, output_dims))
+        self._store(uniform_for(input_dims, output_dims, input_dims))
         if bias:
             self.bias = mx.zeros((output_dims,))
         self.freeze()
@@ -82,9 +78,7 @@ class QuantizedLinear(_Quantized):
         return layer
 
     def _extra_repr(self) -> str:
-        outputs, inputs = self._dense_shape()
-        sizes = f"input_dims={inputs}, output_dims={outputs}"
-        return f"{sizes}, bias={'bias' in self}, {self._format_repr()}"
+        return f"{linear_repr(self, *self._dense_shape())}, {self._format_repr()}"
 
     def __call__(self, x: mx.array) -> mx.array:
         y = self._times_weight(x)
@@ -150,7 +144,7 @@ class QQLinear(_Quantized):
         super().__init__(group_size, bits, mode)
         if mode == "affine":
             raise ValueError("QQLinear: expected one of the float modes, got 'affine'")
-        self.weight = _new_weight(input_dims, output_dims)
+        self.weight = uniform_for(input_dims, output_dims, input_dims)
         self._float_dtype = self.weight.dtype
 
     @classmethod

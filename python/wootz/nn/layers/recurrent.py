@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 import wootz.core as mx
+from wootz.nn.layers._shared import uniform_for
 from wootz.nn.layers.base import Module
-from wootz.nn.layers.linear import uniform_for
 
 
 def _affine(x: mx.array, weight: mx.array, bias: mx.array | None) -> mx.array:

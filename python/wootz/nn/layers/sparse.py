@@ -4,8 +4,8 @@ import math
 
 import wootz.core as mx
 from wootz._precision import widened
+from wootz.nn.layers._shared import linear_repr, uniform_for
 from wootz.nn.layers.base import Module
-from wootz.nn.layers.linear import uniform_for
 
 
 def _block_counts(shape: tuple[int, ...], block_size: int) -> tuple[int, ...]:
@@ -74,9 +74,7 @@ class BlockSparseLinear(Module):
         return ["mask"]
 
     def _extra_repr(self) -> str:
-        outputs, inputs = self.weight.shape
-        sizes = f"input_dims={inputs}, output_dims={outputs}"
-        return f"{sizes}, bias={'bias' in self}, block_size={self.block_size}"
+        return f"{linear_repr(self, *self.weight.shape)}, block_size={self.block_size}"
 
     def __call__(self, x: mx.array) -> mx.array:
         # As one matrix, so that the weight's gradient is one product and not a sum of many.

@@ -168,3 +168,18 @@ def test_sharded_layers_in_a_group_of_one():
         assert_equal(sharded(x), np.array(layer(x)))
     whole = wootz.nn.fully_shard(linear, compute_dtype=mx.float16)
     assert (whole(x.astype(mx.float16)).dtype, linear.weight.dtype) == (mx.float16, mx.float32)
+
+
+def test_a_correction_stands_for_ddof():
+    x = mx.array([1.0, 2.0, 6.0])
+    assert x.var(correction=1) == mx.var(x, ddof=2, correction=1.0) == 7
+    assert x.std(correction=None) == x.std()
+    with pytest.raises(ValueError, match="var: expected a whole correction"):
+        mx.var(x, correction=0.5)
+
+
+def test_an_argument_of_the_wrong_type_is_named():
+    with pytest.raises(TypeError, match="arange: expected a number as the step"):
+        mx.arange(0, 5, mx.float32)
+    with pytest.raises(TypeError, match="sum: expected one of our dtypes"):
+        mx.sum(mx.ones(2), dtype=np.float32)

@@ -41,6 +41,19 @@ def test_counters_and_limits():
         assert set_limit(previous) == MEGABYTE
 
 
+def test_the_size_of_buffers_and_the_limit():
+    x = mx.arange(1000.0) * 2
+    with pytest.raises(ValueError, match="expected evaluated arrays"):
+        mx.get_array_buffer_size(x)
+    mx.eval(x)
+    others = [x[:10], mx.ones(5), mx.array(1), mx.zeros(0)]
+    mx.eval(others)
+    assert mx.get_array_buffer_size(others[0]) == mx.get_array_buffer_size({"x": x}, x, "") == 4000
+    assert mx.get_array_buffer_size(x, others) == 4024
+    before = mx.set_memory_limit(1 << 40)
+    assert mx.get_memory_limit() == mx.set_memory_limit(before) == 1 << 40
+
+
 def test_a_dying_input_gives_its_buffer():
     x = on_device(4)
     x = x * 2 + 1

@@ -117,3 +117,20 @@ def test_an_infinite_frequency_turns_nothing():
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call(mx.ones((2, 3, 4)))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_cross_entropy(dtype):
+    rng = np.random.default_rng(0)
+    logits, targets = sample(rng, (3, 5, 300), dtype), rng.integers(-300, 300, (3, 5))
+    logits[0, 0, (targets[0, 0] + 1) % 300] = -np.inf
+    x, classes = put(logits, dtype), put(targets, "int32")
+    chosen, shares = np.eye(300)[targets], softmax(wide(logits), -1)
+    loss = mx.fast.cross_entropy(x, classes)
+    assert loss.dtype == (mx.float64 if dtype == "float64" else mx.float32)
+    assert_close(loss, -np.log((shares * chosen).sum(-1)))
+    assert_close(mx.grad(lambda x: mx.fast.cross_entropy(x, classes).sum())(x), shares - chosen)
+    with pytest.raises(IndexError):
+        mx.eval(mx.fast.cross_entropy(x, classes + 600))
+    with pytest.raises(ValueError, match="cross_entropy: expected targets of shape"):
+        mx.fast.cross_entropy(x, classes[0])

@@ -22,4 +22,15 @@ struct AttentionOptions {
 array scaled_dot_product_attention(const array& q, const array& k, const array& v, double scale,
                                    const AttentionOptions& options = {}, Where s = {});
 
+/// Linear attention by the gated delta rule, and its last state. At each position the state is multiplied by
+/// `gamma`, what it holds for the key moves a share `beta` of the way to the value, and the query reads it.
+///
+/// q and k are (batch, positions, key heads, key features), and v (batch, positions, heads, features). `beta`
+/// is (batch, positions, heads), and so is `gamma` unless it has key features too. The state is (batch,
+/// heads, features, key features), in float32 or wider. A position where `mask`, of (batch, positions), is
+/// false leaves the state alone and gives 0.
+std::pair<array, array> gated_delta_update(const array& q, const array& k, const array& v, const array& gamma,
+                                           const array& beta, const std::optional<array>& initial_state = {},
+                                           const std::optional<array>& mask = {}, Where s = {});
+
 }  // namespace wootz::fast

@@ -46,4 +46,27 @@ array rfftfreq(int64_t n, double d = 1, Where s = {});
 array fftshift(const array& a, const std::optional<Axes>& axes = {}, Where s = {});
 array ifftshift(const array& a, const std::optional<Axes>& axes = {}, Where s = {});
 
+/// How a signal is cut into frames.
+struct Framing {
+  /// From the start of one frame to that of the next; else a quarter of a frame.
+  std::optional<int64_t> hop_length;
+  /// Of the flat window that serves if there is no other; else a whole frame.
+  std::optional<int64_t> win_length;
+  /// Weights for the middle of each frame. What they do not reach counts as zero.
+  std::optional<array> window;
+  /// Whether the signal has half a frame of padding at each end.
+  bool center = true;
+  Norm norm = Norm::Backward;
+  /// Whether negative frequencies are left out; else they are, unless the signal is complex.
+  std::optional<bool> onesided;
+};
+/// The spectra of frames of `n_fft` samples of the last axis: (..., frequencies, frames). `pad_mode` is
+/// `pad`'s.
+array stft(const array& x, int64_t n_fft = 2048, const Framing& framing = {},
+           std::string_view pad_mode = "reflect", Where s = {});
+/// The real signal whose frames come nearest to these spectra, cropped or padded to `length`. A sample that
+/// no window reaches is 0. Without `n_fft`, frames with half a spectrum are taken to have an even length.
+array istft(const array& spectra, std::optional<int64_t> n_fft = {}, const Framing& framing = {},
+            std::optional<int64_t> length = {}, Where s = {});
+
 }  // namespace wootz::fft

@@ -2,10 +2,13 @@
 
 #include <cstddef>
 #include <new>
+#include <span>
 #include <string>
 #include <utility>
 
 namespace wootz {
+
+class array;
 
 /// Thrown when a device has no room for an array, even with the cache emptied.
 class OutOfMemory : public std::bad_alloc {
@@ -33,5 +36,8 @@ size_t set_cache_limit(size_t bytes);
 /// The cache gives way so that it and active memory together stay within `bytes`. Arrays may
 /// still exceed it. Returns the previous limit.
 size_t set_memory_limit(size_t bytes);
+size_t get_memory_limit();
+/// The size of the buffers that evaluated arrays keep alive, each counted once.
+size_t get_array_buffer_size(std::span<const array> arrays);
 
 }  // namespace wootz

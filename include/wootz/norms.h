@@ -17,6 +17,9 @@ array rms_norm(const array& x, const std::optional<array>& weight, double eps, W
 array layer_norm(const array& x, const std::optional<array>& weight, const std::optional<array>& bias,
                  double eps, Where s = {});
 
+/// `logsumexp` of the last axis less the logit of each target, in float32 or wider.
+array cross_entropy(const array& logits, const array& targets, Where s = {});
+
 /// Rotary position encoding of the first `dims` features of an array of shape (batch, ..., length,
 /// features). Pair i at position p turns by `(offset + p) * scale / freqs[i]`, where `freqs[i]` is
 /// `base ** (2 * i / dims)` if a base is given instead. `offset` has one integer, or one for each

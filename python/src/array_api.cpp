@@ -132,22 +132,18 @@ void bind_keywords(nb::module_& module) {
         "stream"_a = nb::none());
   }
   for (const char* name : {"sum", "prod"}) {
-    accept(module, name, "dtype", [](nb::handle dtype, nb::handle x, const nb::kwargs&, auto call) {
+    accept(module, name, "dtype", [name](nb::handle dtype, nb::handle x, const nb::kwargs&, auto call) {
       return dtype.is_none() ? call(x)
-                             : call(nb::cast(to_array(x, nb::cast<Dtype>(dtype)))).attr("astype")(dtype);
+                             : call(nb::cast(to_array(x, cast_for<Dtype>(name, "one of our dtypes", dtype))))
+                                   .attr("astype")(dtype);
     });
   }
-  for (const auto& [name, theirs, ours] : {std::tuple{"var", "correction", "ddof"},
-                                           {"std", "correction", "ddof"},
-                                           {"full", "fill_value", "vals"},
-                                           {"full_like", "fill_value", "vals"}}) {
-    accept(module, name, theirs, [ours](nb::handle value, nb::handle x, const nb::kwargs& given, auto call) {
-      if (!value.is_none()) given[ours] = value;
-      // The standard's correction may be a float.
-      if (given.contains("ddof") && PyFloat_Check(value.ptr()) && nb::int_(value).equal(value))
-        given[ours] = nb::int_(value);
-      return call(x);
-    });
+  for (const char* name : {"full", "full_like"}) {
+    accept(module, name, "fill_value",
+           [](nb::handle value, nb::handle x, const nb::kwargs& given, auto call) {
+             given["vals"] = value;
+             return call(x);
+           });
   }
   module.def(
       "clip",

@@ -30,6 +30,16 @@ void bind_attention(nb::module_& fast) {
       "where a key is hidden or is added to the scores. `window_size` hides the keys that are at least "
       "that far from a query. `sinks` gives each head one more score, whose value is zero. A query that "
       "sees no key gives 0. Every call is fused, whatever `force_fused` says.");
+  fast.def("gated_delta_update", &fast::gated_delta_update, "q"_a, "k"_a, "v"_a, "gamma"_a, "beta"_a,
+           "initial_state"_a = nb::none(), "mask"_a = nb::none(), "stream"_a = nb::none(),
+           "Linear attention by the gated delta rule: `(outputs, last state)`.\n\n"
+           "At each position the state is multiplied by `gamma`, what it holds for the key moves a share "
+           "`beta` of the way to the value, "
+           "and the query reads it. `q`, `k` and `v` are (batch, positions, heads, features), and "
+           "neighbouring heads of `v` may share one of the others. "
+           "`beta` has no features, and `gamma` none or those of `k`. The state is (batch, heads, features "
+           "of `v`, features of `k`), in float32 or wider. "
+           "Where `mask`, of (batch, positions), is False, the state stays and the output is 0.");
 }
 
 }  // namespace wootz::python

@@ -39,7 +39,9 @@ void bind_protocols(nb::module_& module, nb::class_<array>& type) {
   module.def(
       "can_cast",
       [](nb::handle from, Dtype to) {
-        return promote_types(as_array(from) != nullptr ? as_array(from)->dtype() : nb::cast<Dtype>(from),
+        return promote_types(as_array(from) != nullptr
+                                 ? as_array(from)->dtype()
+                                 : cast_for<Dtype>("can_cast", "an array or a dtype", from),
                              to) == to;
       },
       "from_"_a, "to"_a, "Whether promotion takes the first to the second.");
@@ -84,7 +86,8 @@ void bind_platforms(nb::module_& module) {
       .def("is_available", [] { return is_available(Device::gpu); }, "Whether a GPU can be used.");
 
   nb::module_ metal = module.def_submodule("metal", "MLX's names for Apple's GPUs, of which there are none.");
-  metal.def("is_available", [] { return false; }, "Always false.");
+  for (const char* name : {"is_available", "is_nax_available"})
+    metal.def(name, [] { return false; }, "Always false.");
   for (const char* name :
        {"clear_cache", "device_info", "get_active_memory", "get_cache_memory", "get_peak_memory",
         "reset_peak_memory", "set_cache_limit", "set_memory_limit", "set_wired_limit"}) {

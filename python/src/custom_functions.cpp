@@ -1,5 +1,6 @@
 // Functions whose derivatives are not simply those of their bodies.
 
+#include "refuse.h"
 #include "signals.h"
 #include "trees.h"
 
@@ -65,8 +66,9 @@ std::pair<ArrayList, MappedAxes> call_vmap_rule(const Rule& rule, const ArrayLis
     throw nb::value_error("a custom vmap: expected it to return a tuple of the outputs and their axes");
   MappedAxes out_axes;
   ArrayList none;
-  collect(result[1], none, nullptr,
-          [&](nb::handle axis) { out_axes.push_back(nb::cast<std::optional<int>>(axis)); });
+  collect(result[1], none, nullptr, [&](nb::handle axis) {
+    out_axes.push_back(cast_for<std::optional<int>>("a custom vmap", "an integer or None as an axis", axis));
+  });
   return {arrays_of(result[0]), out_axes};
 }
 

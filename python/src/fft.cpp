@@ -22,6 +22,26 @@ auto with_named_norm(const std::string& op,
   };
 }
 
+using Length = std::optional<int64_t>;
+
+array stft(const ArrayLike& x, int64_t n_fft, Length hop_length, Length win_length,
+           const std::optional<ArrayLike>& window, bool center, std::string_view pad_mode,
+           std::string_view norm, std::optional<bool> onesided, Where s) {
+  return fft::stft(x, n_fft,
+                   {hop_length, win_length, window ? window->value : std::nullopt, center,
+                    to_norm("stft", norm), onesided},
+                   pad_mode, s);
+}
+
+array istft(const ArrayLike& spectra, Length n_fft, Length hop_length, Length win_length,
+            const std::optional<ArrayLike>& window, bool center, std::string_view norm,
+            std::optional<bool> onesided, Length length, Where s) {
+  return fft::istft(spectra, n_fft,
+                    {hop_length, win_length, window ? window->value : std::nullopt, center,
+                     to_norm("istft", norm), onesided},
+                    length, s);
+}
+
 }  // namespace
 
 void bind_fft(nb::module_& parent) {
@@ -54,6 +74,22 @@ void bind_fft(nb::module_& parent) {
   module.def("fftshift", &fft::fftshift, "a"_a, "axes"_a = nb::none(), stream,
              "Moves frequency zero to the middle of `axes`, or of all.");
   module.def("ifftshift", &fft::ifftshift, "a"_a, "axes"_a = nb::none(), stream, "Undoes `fftshift`.");
+  module.def("stft", stft, "x"_a, "n_fft"_a = 2048, "hop_length"_a = nb::none(), "win_length"_a = nb::none(),
+             "window"_a = nb::none(), "center"_a = true, "pad_mode"_a = "reflect", "norm"_a = "backward",
+             "onesided"_a = nb::none(), stream,
+             "The spectra of frames of `n_fft` samples of the last axis, as (..., frequencies, frames).\n\n"
+             "Frames start `hop_length` apart, or a quarter of a frame. `window`, or else `win_length` ones, "
+             "weighs the middle of "
+             "each. With `center`, half a frame is added at each end, as `pad` does in `pad_mode`. "
+             "`onesided` leaves out negative "
+             "frequencies, and is the default for a real signal.");
+  module.def("istft", istft, "stft_matrix"_a, "n_fft"_a = nb::none(), "hop_length"_a = nb::none(),
+             "win_length"_a = nb::none(), "window"_a = nb::none(), "center"_a = true, "norm"_a = "backward",
+             "onesided"_a = nb::none(), "length"_a = nb::none(), stream,
+             "The real signal whose `stft` with the same arguments comes nearest to these spectra.\n\n"
+             "It is cropped, or padded with zeros, to `length`. A sample that no window reaches is 0. An odd "
+             "`n_fft` "
+             "must be given, unless the spectra are not `onesided`.");
 }
 
 }  // namespace wootz::python

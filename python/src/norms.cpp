@@ -25,6 +25,8 @@ void bind_norms(nb::module_& module, nb::class_<array>& type, nb::module_& fast)
            "Over the last axis: `x / sqrt(mean(x * x) + eps) * weight`.");
   fast.def("layer_norm", &fast::layer_norm, "x"_a, "weight"_a.none(), "bias"_a.none(), "eps"_a, WOOTZ_STREAM,
            "Over the last axis: `(x - mean(x)) / sqrt(var(x) + eps) * weight + bias`.");
+  fast.def("cross_entropy", &fast::cross_entropy, "logits"_a, "targets"_a, WOOTZ_STREAM,
+           "`logsumexp` of the last axis less the logit of each target class, in float32 or wider.");
   fast.def(
       "rope",
       [](const array& a, int64_t dims, bool traditional, std::optional<double> base, double scale,

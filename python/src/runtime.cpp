@@ -84,6 +84,11 @@ void bind_memory(nb::module_& module) {
              "Bounds the cache, and returns the previous bound.");
   module.def("set_memory_limit", &set_memory_limit, "limit"_a,
              "Bounds the cache so that all memory stays within `limit`; returns the previous one.");
+  module.def("get_memory_limit", &get_memory_limit, "The bound that `set_memory_limit` sets.");
+  module.def(
+      "get_array_buffer_size", [](const nb::args& trees) { return on_arrays(trees, get_array_buffer_size); },
+      "Bytes in the buffers of these evaluated arrays, or trees of them. A view counts all of its base, and "
+      "a shared buffer counts once.");
   module.def(
       "set_wired_limit", [](size_t) { return 0; }, "limit"_a, "Does nothing: Linux has no wired memory.");
 }

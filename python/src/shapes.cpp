@@ -18,6 +18,10 @@ Integers spread_or_packed(const nb::args& args) {
   return values;
 }
 
+Scalar step_of(nb::handle step) {
+  return step.is_none() ? 1 : cast_for<Scalar>("arange", "a number as the step", step);
+}
+
 void bind_creation(nb::module_& module) {
   for (const auto& [name, value] : {std::pair<std::string, int>{"zeros", 0}, {"ones", 1}, {"empty", 0}}) {
     const std::string summary = value == 0 ? "An array of zeros" : "An array of ones";
@@ -51,14 +55,14 @@ void bind_creation(nb::module_& module) {
   module.def(
       "arange",
       [](Scalar start, Scalar stop, nb::handle step, OptionalDtype dtype, Where s) {
-        return arange(start, stop, step.is_none() ? 1 : nb::cast<Scalar>(step), dtype, s);
+        return arange(start, stop, step_of(step), dtype, s);
       },
       "start"_a, "stop"_a, "step"_a = nb::none(), "dtype"_a = nb::none(), WOOTZ_STREAM,
       "Numbers from `start` up to, but without, `stop`.");
   module.def(
       "arange",
       [](Scalar stop, nb::handle step, OptionalDtype dtype, Where s) {
-        return arange(0, stop, step.is_none() ? 1 : nb::cast<Scalar>(step), dtype, s);
+        return arange(0, stop, step_of(step), dtype, s);
       },
       "stop"_a, "step"_a = nb::none(), "dtype"_a = nb::none(), WOOTZ_STREAM);
   module.def(

@@ -4,20 +4,30 @@
 namespace wootz::python {
 namespace {
 
-template <class... Parameters>
-auto on_array_like(array (*op)(const array&, Parameters...)) {
+template <class Result, class... Parameters>
+auto on_array_like(Result (*op)(const array&, Parameters...)) {
   return [op](const ArrayLike& a, Parameters... rest) { return op(a, rest...); };
 }
 
-nb::object distinct(const ArrayLike& a, bool index, bool inverse, bool counts, std::optional<int> axis,
-                    Where s) {
-  const Unique found = without_gil(a, [&](const array& kept) { return unique(kept, axis, s); });
+nb::object chosen(const Unique& found, bool index, bool inverse, bool counts) {
   nb::list results;
   results.append(found.values);
   if (index) results.append(found.index);
   if (inverse) results.append(found.inverse);
   if (counts) results.append(found.counts);
   return results.size() == 1 ? nb::object(results[0]) : nb::tuple(results);
+}
+
+nb::object distinct(const ArrayLike& a, bool index, bool inverse, bool counts, std::optional<int> axis,
+                    Where s) {
+  return chosen(without_gil(a, [&](const array& kept) { return unique(kept, axis, s); }), index, inverse,
+                counts);
+}
+
+nb::object distinct_of_size(const ArrayLike& a, int64_t size, bool index, bool inverse, bool counts,
+                            nb::handle fill_value, Where s) {
+  const auto filler = fill_value.is_none() ? std::nullopt : std::optional(to_operand(fill_value, a->dtype()));
+  return chosen(unique_of_size(a, size, filler, s), index, inverse, counts);
 }
 
 }  // namespace
@@ -34,6 +44,8 @@ void bind_sorting(nb::module_& module) {
              "Positions that partition the array at `kth`.");
   module.def("topk", on_array_like(topk), "a"_a, "k"_a, last_axis, WOOTZ_STREAM,
              "The `k` largest elements along an axis, in ascending order.");
+  module.def("minmax", on_array_like(minmax), "a"_a, "axis"_a = nb::none(), "keepdims"_a = false,
+             WOOTZ_STREAM, "`(min, max)` over the axes, or of everything.");
   module.def("median", on_array_like(median), "a"_a, "axis"_a = nb::none(), "keepdims"_a = false,
              WOOTZ_STREAM,
              "The middle element over the axes, or the mean of the middle two; NaN if there is one.");
@@ -54,6 +66,11 @@ void bind_sorting(nb::module_& module) {
       "return_counts"_a = false, "axis"_a = nb::none(), WOOTZ_STREAM,
       "The distinct elements in order, or the distinct slices along `axis`. Evaluates `a`.\n\n"
       "On request, also where each first occurs, which one each element is, and how often each occurs.");
+  module.def(
+      "unique", distinct_of_size, "a"_a, "size"_a, "return_index"_a = false, "return_inverse"_a = false,
+      "return_counts"_a = false, "fill_value"_a = nb::none(), WOOTZ_STREAM,
+      "With a `size`, that many of the smallest, and nothing is evaluated. If there are fewer, the rest are "
+      "`fill_value` or else the smallest, with a count of 0.");
 }
 
 }  // namespace wootz::python

@@ -60,6 +60,23 @@ array logsumexp(const array& a, const std::optional<Axes>& axes, bool keepdims, 
   return astype(keepdims ? result : squeeze(result, axes, s), dtype, s);
 }
 
+array fast::cross_entropy(const array& logits, const array& targets, Where s) {
+  if (logits.ndim() == 0 || logits.shape(-1) == 0 || logits.dtype() == complex64)
+    fail("cross_entropy: expected real logits of at least one class, got {} of shape {}", logits.dtype(),
+         to_string(logits.shape()));
+  const Shape examples(logits.shape().begin(), logits.shape().end() - 1);
+  if (targets.shape() != examples)
+    fail("cross_entropy: expected targets of shape {}, got {}", to_string(examples),
+         to_string(targets.shape()));
+  const array x = astype(logits, widened(inexact_dtype(logits)), s);
+  const array shifted = subtract(x, shift_of(x, Axes{-1}, s), s);
+  // The gather only checks and wraps the targets. A comparison picks, since its gradient fuses.
+  const array classes = ops::iota(x.shape(-1), s);
+  const array checked = take(classes, ops::index_array("cross_entropy", targets, s), 0, s);
+  const array picked = where(equal(classes, expand_dims(checked, {-1}, s), s), shifted, array(0.0F), s);
+  return subtract(log(sum(exp(shifted, s), Axes{-1}, false, s), s), sum(picked, Axes{-1}, false, s), s);
+}
+
 array fast::rms_norm(const array& x, const std::optional<array>& weight, double eps, Where s) {
   const Dtype dtype = norm_dtype("rms_norm", x, weight, {});
   return astype(normalized(astype(x, widened(dtype), s), weight, eps, s), dtype, s);

@@ -5,8 +5,10 @@
 #include <bit>
 #include <deque>
 #include <map>
+#include <set>
 
 #include "core/error.h"
+#include "graph/node.h"
 #include "runtime/runtime.h"
 
 namespace wootz {
@@ -180,11 +182,27 @@ std::shared_ptr<Buffer> runtime::new_buffer(DeviceType device, size_t bytes, Mem
 size_t get_active_memory() { return read_counter(&Pool::active); }
 size_t get_peak_memory() { return read_counter(&Pool::peak); }
 size_t get_cache_memory() { return read_counter(&Pool::cached); }
+size_t get_memory_limit() { return read_counter(&Pool::memory_limit); }
 size_t set_memory_limit(size_t bytes) { return set_limit(&Pool::memory_limit, bytes); }
 
 size_t set_cache_limit(size_t bytes) {
   caching = bytes > 0;
   return set_limit(&Pool::cache_limit, bytes);
+}
+
+size_t get_array_buffer_size(std::span<const array> arrays) {
+  const std::scoped_lock guard(runtime::evaluation_lock());
+  std::set<const Buffer*> seen;
+  size_t bytes = 0;
+  for (const array& each : arrays) {
+    if (each.size() == 0) continue;
+    if (!each.node()->evaluated())
+      fail("get_array_buffer_size: expected evaluated arrays, got a lazy one of shape {}",
+           to_string(each.shape()));
+    const Buffer* buffer = each.node()->storage.buffer.get();
+    if (seen.insert(buffer).second) bytes += buffer->bytes;
+  }
+  return bytes;
 }
 
 void reset_peak_memory() {

@@ -8,10 +8,13 @@
 namespace wootz::python {
 namespace {
 
-/// Runs `work` on the arrays of a tree, without the GIL.
+/// Runs `work` on the arrays of some trees, without the GIL.
 template <class Work>
-auto on_arrays(nb::handle tree, Work work) {
-  const ArrayList arrays = arrays_of(tree);
+auto on_arrays(const nb::args& trees, Work work) {
+  // The commonest call needs no walk and no list.
+  if (const array* only = trees.size() == 1 ? as_array(trees[0]) : nullptr)
+    return without_gil(*only, [&](const array& kept) { return work(std::span(&kept, 1)); });
+  const ArrayList arrays = arrays_of(trees);
   const nb::gil_scoped_release unlocked;
   return work(std::span<const array>(arrays));
 }

@@ -244,6 +244,7 @@ class Fused final : public CpuKernel {
   }
 
   void sweep_rows(Tile tile, const Rows& rows, int pass) const {
+    if (row_sweeps_[pass].is_empty()) return;
     tile.offsets = rows.offsets.data();
     tile.lines = 1;
     tile.lanes = rows.count;

@@ -55,14 +55,15 @@ void Snapshot::want(Node* node, std::optional<DeviceType> device) {
 
 void Snapshot::visit(Node* root, std::optional<DeviceType> device) {
   if (root->visited_by == visit_) return;
-  stack_.assign(1, {root, 0});
+  stack_.clear();
+  stack_.push_back({root, 0});
   while (!stack_.empty()) {
     Visit& top = stack_.back();
     if (top.next_input == operands_of(*top.node).size()) {
       append(top.node, device);
       stack_.pop_back();
     } else if (Node* input = top.node->inputs[top.next_input++]; input->visited_by != visit_) {
-      stack_.push_back({input, 0});
+      input->inputs.empty() ? append(input, device) : stack_.push_back({input, 0});
     }
   }
 }
@@ -71,7 +72,8 @@ void Snapshot::append(Node* node, std::optional<DeviceType> device) {
   if (!node->evaluated() && node->as<primitive::Data>() != nullptr)
     fail("eval: an array that was made inside vmap, and that was not returned from it, has no values");
   const std::span operands = operands_of(*node);
-  dependencies_.insert(dependencies_.end(), node->inputs.begin() + operands.size(), node->inputs.end());
+  if (operands.size() < node->inputs.size())
+    dependencies_.insert(dependencies_.end(), node->inputs.begin() + operands.size(), node->inputs.end());
   if (is_collective(*node) && !node->evaluated()) collectives_.push_back(node);
   node->visited_by = visit_;
   node->index_in_visit = size();

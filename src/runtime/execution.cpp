@@ -19,6 +19,7 @@ class GraphExecution final : public Execution {
   uint64_t scalar(int node) const override { return graph_.node(node).as<primitive::Constant>()->bits; }
 
   void commit(std::span<const plan::Commit> commits) override {
+    if (commits.empty()) return;
     // Committing one node lets go of its inputs, which may be among the others.
     SmallVector<Node*> nodes;
     for (const plan::Commit& each : commits) {

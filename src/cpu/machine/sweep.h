@@ -48,6 +48,7 @@ class Sweep {
   /// Call it before the first `run` with newly acquired scratch.
   void forget_staged(char* scratch) const;
   void run(const Tile& tile) const;
+  bool is_empty() const { return steps_.empty() && move_ == nullptr; }
   /// The steps, one to a line, if the builder was asked to name them.
   const std::string& listing() const { return listing_; }
 

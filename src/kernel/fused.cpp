@@ -75,8 +75,9 @@ Passes::Passes(const FusedKernel& kernel) : per_row(kernel.code.size(), true), k
       per_row[i] = true;
       count = std::max(count, ++known[i]);
       ++reductions;
-    } else if (each.kind == Kind::Product) {
+    } else if (each.kind == Kind::Product || each.kind == Kind::Scan) {
       per_row[i] = false;
+      scans += each.kind == Kind::Scan ? 1 : 0;
     } else if (each.access.strides >= 0) {
       per_row[i] = !kernel.varies_in_row(each.access);
     }

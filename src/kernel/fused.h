@@ -15,6 +15,8 @@ struct Access {
   /// An index into `FusedKernel::strides`.
   int strides = -1;
   int64_t offset = 0;
+
+  bool operator==(const Access&) const = default;
 };
 
 /// One value of a fused kernel, computed at each index from earlier values.
@@ -28,10 +30,12 @@ struct Instruction {
     Product,  // in an epilogue, the element of the matrix product
     Locate,   // the index `args[0]`, checked against `axis_size`, times `axis_stride`; signed, of its width
     Pick,     // reads `access`, which has no strides, at the further int32 offset `args[0]`
+    Scan,     // on a GPU, `reducer` over the row of `args[0]` up to and including this index
   };
 
   /// Whether it is made from its arguments at the same index.
   bool is_computed() const { return kind == Kind::Apply || kind == Kind::Locate || kind == Kind::Pick; }
+  bool operator==(const Instruction&) const = default;
 
   Kind kind;
   Dtype dtype;
@@ -47,6 +51,9 @@ struct Store {
   int value;
   Access access;
 };
+
+/// A row that is scanned stays in the registers of one block.
+inline constexpr int64_t kLongestFusedScan = 8192;
 
 /// Maps, reductions and row kernels. The leading `outer_rank` axes number the rows, and the others
 /// run along a row. A map has outer axes only.
@@ -91,10 +98,10 @@ struct Passes {
   /// The pass that makes each store; -1 for a store of one element per row.
   std::vector<int> store_pass;
   int count = 0;
-  int reductions = 0;
+  int reductions = 0, scans = 0;
 
   /// Whether parts of one row can be swept apart, and their reductions combined afterwards.
-  bool splittable() const { return count <= 1; }
+  bool splittable() const { return count <= 1 && scans == 0; }
   /// The values that `pass` hands to reductions and stores.
   std::vector<int> results_of(const FusedKernel& kernel, int pass) const;
   /// For each pass, the values along the row that it computes or loads. With `keep`, a value is

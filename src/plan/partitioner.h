@@ -73,6 +73,8 @@ class Partitioner {
   void place(int index);
   /// Has the node's base stored before `level`, and returns its slot.
   int read_base(int index, int level);
+  /// Whether nothing but the terms of kernels wants the node.
+  bool is_only_read_by_terms(int index) const;
 
   // In place_maps.cpp.
 
@@ -109,6 +111,8 @@ class Partitioner {
   bool reduce_in(int index, Request at);
   /// A short reduction of a broadcast, inside another reduction, becomes a chain of binary ops.
   bool unroll(int index, Request at, const Rows& rows, const Layout& starts);
+  /// Tries to have a scan computed by the one kernel that reads it, along that kernel's rows.
+  bool fuse_scan(int index, const Requests& requests);
 
   // In place_gathers.cpp.
 

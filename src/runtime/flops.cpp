@@ -26,7 +26,7 @@ double count(const FusedKernel& kernel) {
   double flops = 0;
   for (size_t i = 0; i < kernel.code.size(); ++i) {
     const Instruction& each = kernel.code[i];
-    if (each.kind == Kind::Reduce) flops += all;
+    if (each.kind == Kind::Reduce || each.kind == Kind::Scan) flops += all;
     if (each.kind == Kind::Apply && each.op != Op::Cast && each.op != Op::Bitcast)
       flops += passes.per_row[i] ? rows : all;
   }

@@ -41,6 +41,7 @@ void summarize_code(const FusedKernel& kernel, ProfiledKernel& summary, int link
   for (const Instruction& each : kernel.code) {
     if (each.kind == Kind::Apply) summary.ops.emplace_back(info(each.op).name);
     if (each.kind == Kind::Reduce) summary.ops.emplace_back(name_of(each.reducer));
+    if (each.kind == Kind::Scan) summary.ops.push_back(fmt::format("cum{}", name_of(each.reducer)));
     if (each.kind == Kind::Index) summary.ops.emplace_back("arange");
     if (each.kind == Kind::Pick) {
       summary.ops.emplace_back("take");
@@ -65,7 +66,7 @@ void summarize_code(const FusedKernel& kernel, ProfiledKernel& summary, int link
 
 void describe(const FusedKernel& kernel, ProfiledKernel& summary) {
   const Passes passes(kernel);
-  summary.kind = passes.reductions == 0 ? "map" : passes.splittable() ? "reduce" : "row";
+  summary.kind = passes.reductions + passes.scans == 0 ? "map" : passes.splittable() ? "reduce" : "row";
   summary.extent = kernel.is_map() ? lengths(kernel.shape)
                                    : fmt::format("{} rows of {}", lengths(kernel.outer_shape()),
                                                  lengths(kernel.inner_shape()));

@@ -185,10 +185,15 @@ def spelling(case: str, library: str) -> str:
 def least_times(timers: dict[str, Timer], rounds: int) -> dict[str, float]:
     """Takes turns, so that a busy moment costs all alike. A peer that is far behind drops out."""
     least = {"wootz": timers["wootz"](1)}
+    on_gpu = mx.default_device() == mx.gpu
     for peer in timers.keys() - {"wootz"}:
         with contextlib.suppress(*REFUSALS):
+            if (
+                on_gpu
+            ):  # The first call may load a module, and would pass for one that is far behind.
+                timers[peer](1)
             least[peer] = timers[peer](1)
-    batch = 1e-3 if mx.default_device() == mx.gpu else 4e-4
+    batch = 1e-3 if on_gpu else 4e-4
     for turn in range(rounds):
         for name, best in least.items():
             close = name == "wootz" or best < 3 * min(least.values())

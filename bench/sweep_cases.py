@@ -49,6 +49,7 @@ OPERANDS: dict[str, Callable[[Extent], np.ndarray]] = {
     "mask": lambda e: uniform(e.m, e.n) < 0.5,
     "rows": lambda e: RANDOM.integers(e.m, size=e.m),
     "cols": lambda e: RANDOM.integers(e.n, size=e.n),
+    "labels": lambda e: RANDOM.integers(e.n, size=e.m),
     "along": lambda e: RANDOM.integers(e.n, size=(e.m, e.n)),
     "bins": lambda e: RANDOM.integers(e.n, size=e.m * e.n // 8),
     "start": lambda e: np.array([1]),
@@ -60,6 +61,7 @@ OPERANDS: dict[str, Callable[[Extent], np.ndarray]] = {
     "w": lambda e: uniform(e.m, (e.n // 256 + 1) * 256),
     "token": lambda e: uniform(1, (e.n // 256 + 1) * 256),
     "heads": lambda e: uniform(1, e.n // 64 + 1, e.m // 4, 64),
+    "gates": lambda e: uniform(1, e.n // 64 + 1, e.m // 4),
     "angles": lambda e: uniform(e.m // 4, 32),
     **{f"image{rank}": images(rank) for rank in (1, 2, 3)},
     **{f"filter{r}": lambda e, r=r: uniform(32, *[3] * r, 32) for r in (1, 2, 3)},
@@ -68,6 +70,7 @@ OPERANDS: dict[str, Callable[[Extent], np.ndarray]] = {
 # Operands that each library makes from others, as `Wootz | PyTorch`.
 DERIVED = {
     **{part: f"quantize(w)[{i}]" for i, part in enumerate(["codes", "scales", "biases"])},
+    "spectra": "fft.stft(flat, 8) | stft(flat, 8, return_complex=True)",
     "twin": "where(mask, x, x)",
     "fp8": "to_fp8(x) | x.to(float8_e4m3fn)",
     **{f"i{r}": f"image{r} | image{r}.movedim(-1, 1)" for r in (1, 2, 3)},
@@ -169,6 +172,7 @@ CASES = {
     x % 3
     divmod(x, y) | (x // y, x % y) | divmod(x, y)
     clip(x, 0, 1)
+    minmax(x) | aminmax(x) | (min(x), max(x))
     argmin(x, 1)
     cummin(x, 0) | cummin(x, 0) | minimum.accumulate(x, 0)
     sort(flat)
@@ -217,6 +221,8 @@ CASES = {
     radians(x) | deg2rad(x)
     nan_to_num(x)
     logcumsumexp(x, 1)
+    fast.cross_entropy(x, labels) | F.cross_entropy(x, labels, reduction="none")
+    fast.gated_delta_update(heads, heads, heads, gates, gates) | -
     conv_general(i2, f2, 2, 1) | conv2d(i2, f2, None, 2, 1)
     conv2d(i2, f7, 1, 3, 1, 32) | conv2d(i2, f7, None, 1, 3, 1, 32)
     convolve(flat, taps) | conv1d(flat[None], taps[None, None], padding=8) | convolve(flat, taps)
@@ -263,6 +269,8 @@ CASES = {
     identity(m) | eye(m, dtype=float32)
     tri(m, n) | ones(m, n).tril_() | tri(m, n, dtype=float32)
     bincount(bins)
+    fft.stft(flat, 8) | stft(flat, 8, return_complex=True)
+    fft.istft(spectra) | istft(spectra, 8)
     random.uniform(0, 1, (m, n)) | rand(m, n) | rng.random((m, n), float32)
     random.normal((m, n)) | randn(m, n) | rng.standard_normal((m, n), float32)
     random.randint(0, 9, (m, n)) | randint(9, (m, n)) | rng.integers(9, size=(m, n), dtype=int32)

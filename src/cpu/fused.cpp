@@ -2,6 +2,8 @@
 
 #include <hwy/cache_control.h>
 
+#include <atomic>
+#include <bit>
 #include <cstring>
 
 #include "core/dtype.h"
@@ -9,7 +11,7 @@
 #include "core/util.h"
 #include "cpu/kernels.h"
 #include "cpu/machine/builder.h"
-#include "cpu/machine/complex_ops.h"
+#include "cpu/machine/rewrites.h"
 #include "cpu/prefetch.h"
 #include "cpu/threads.h"
 #include "cpu/tiling.h"
@@ -20,6 +22,8 @@ namespace {
 
 using Home = Place::Home;
 using Kind = Instruction::Kind;
+
+bool is_min_or_max(Reducer reducer) { return reducer == Reducer::Min || reducer == Reducer::Max; }
 
 /// A map has no rows to speak of, so nothing in it is done once a row.
 Passes passes_of(const FusedKernel& kernel) {
@@ -32,18 +36,33 @@ Passes passes_of(const FusedKernel& kernel) {
   return passes;
 }
 
+/// Whether all that a kernel's rows are swept for is `any` or `all`, which one element can decide.
+bool only_seeks_truth(const FusedKernel& kernel, const Passes& passes) {
+  const auto may_stop = [&](const Instruction& each) {
+    if (each.kind != Kind::Reduce) return each.kind != Kind::Locate;
+    const Instruction& folded = kernel.code[each.args[0]];
+    return is_min_or_max(each.reducer) &&
+           (applies(folded, Op::Cast) && folded.dtype == int32 ? kernel.code[folded.args[0]] : folded)
+                   .dtype == bool_;
+  };
+  return passes.count == 1 && std::ranges::max(passes.store_pass) < 0 &&
+         std::ranges::all_of(kernel.code, may_stop);
+}
+
 class Fused final : public CpuKernel {
  public:
   Fused(const FusedKernel& original, bool named)
       : kernel_(original),
         passes_(passes_of(original)),
-        setup_(original),
+        row_setup_(original),
+        setup_(row_setup_.along_rows(original)),
         tiling_(choose_tiling(kernel_, passes_.splittable(), setup_)),
         named_(named),
+        stops_early_(tiling_.chunks > 1 && only_seeks_truth(kernel_, passes_)),
         places_(kernel_.code.size()) {
     outer_ = kernel_.outer_shape();
     inner_ = tiling_.parts > 1 ? Shape{kernel_.shape.back()} : kernel_.inner_shape();
-    padded_rows_ = round_up(tiling_.rows, setup_.width);
+    padded_rows_ = round_up(tiling_.rows, setup_.width());
     build();
   }
 
@@ -54,7 +73,7 @@ class Fused final : public CpuKernel {
   }
 
   void run(const Arguments& arguments) const override {
-    const auto scalars = setup_.scalars(arguments.scalars);
+    const auto scalars = row_setup_.scalars(arguments.scalars);
     const auto in_tasks = [&](int64_t count, int64_t per_task, auto each) {
       parallel_for(ceil_div(count, per_task), [&](int64_t task) {
         Tile tile{arguments.buffers, scalars.data(), scratch(scratch_.size())};
@@ -66,17 +85,21 @@ class Fused final : public CpuKernel {
       });
     };
     auto* parts = reinterpret_cast<Total*>(arguments.workspace);
-    in_tasks(tiling_.row_tiles * tiling_.splits, tiling_.units_per_task,
-             [&](Tile tile, int64_t unit) { run_unit(tile, unit, parts); });
+    // For each tile of rows, one more than the split that has decided them all.
+    std::vector<std::atomic<int64_t>> deciders(stops_early_ ? tiling_.row_tiles : 0);
+    in_tasks(tiling_.row_tiles * tiling_.splits, tiling_.units_per_task, [&](Tile tile, int64_t unit) {
+      run_unit(tile, unit, parts, stops_early_ ? &deciders[unit / tiling_.splits] : nullptr);
+    });
     if (parts != nullptr) {
-      in_tasks(tiling_.row_tiles, ceil_div(kJoinsPerTask, tiling_.rows * tiling_.splits),
-               [&](Tile tile, int64_t i) { join_splits(tile, i, parts); });
+      in_tasks(
+          tiling_.row_tiles, ceil_div(kJoinsPerTask, tiling_.rows * tiling_.splits),
+          [&](Tile tile, int64_t i) { join_splits(tile, i, parts, stops_early_ ? deciders[i].load() : 0); });
     }
   }
 
   std::string listing() const override {
     std::string text = fmt::format("  tiles of {} by {}, lanes {} rows, {} elements a round\n", tiling_.rows,
-                                   tiling_.length, tiling_.across ? "across" : "along", setup_.width);
+                                   tiling_.length, tiling_.across ? "across" : "along", setup_.width());
     for (size_t pass = 0; pass < row_sweeps_.size(); ++pass) {
       if (!row_sweeps_[pass].listing().empty()) text += "  for each row:\n" + row_sweeps_[pass].listing();
       if (pass < sweeps_.size()) text += "  for each element:\n" + sweeps_[pass].listing();
@@ -92,6 +115,8 @@ class Fused final : public CpuKernel {
     int value;
     int pass;
     bool positions;
+    /// Its partial results lose nothing by running on from chunk to chunk.
+    bool carries;
     FoldCode code;
     TotalsCode totals_code;
     /// What the machine adds to; what that comes to for each row of a tile; and for the whole row.
@@ -127,20 +152,25 @@ class Fused final : public CpuKernel {
     const Instruction& reduce = kernel_.code[value];
     const Dtype lane = kernel_.code[reduce.args[0]].dtype;
     const int64_t per_vector = setup_.machine.vector_bytes / static_cast<int64_t>(size_of(lane));
-    Fold fold{value, pass, finds_position(reduce.reducer), fold_code(reduce.reducer, lane, setup_.lanes),
+    Fold fold{value,
+              pass,
+              finds_position(reduce.reducer),
+              is_min_or_max(reduce.reducer) && !tiling_.packed,
+              fold_code(reduce.reducer, lane, setup_.lanes),
               totals_code(reduce.reducer, lane)};
-    fold.values = fold.positions ? add_scratch(padded_rows_, lane) : places_[value];
+    fold.values =
+        fold.positions || setup_.lanes == Lanes::Bytes ? add_scratch(padded_rows_, lane) : places_[value];
     fold.totals = scratch_.add(tiling_.rows * static_cast<int64_t>(sizeof(Total)));
     if (tiling_.packed) {
       // The sweep only leaves the elements in scratch.
       fold.partials =
-          add_scratch((tiling_.across ? tiling_.rows : padded_rows_) * tiling_.length + setup_.width, lane);
+          add_scratch((tiling_.across ? tiling_.rows : padded_rows_) * tiling_.length + setup_.width(), lane);
       builder.fold(reduce.args[0], reduce.reducer, setup_.machine.store(lane, setup_.lanes, false),
                    {Home::Scratch, lane, {tiling_.across ? tiling_.rows : tiling_.length, 1}, fold.partials},
                    {});
       return folds_.push_back(fold);
     }
-    fold.position_values = fold.positions ? add_scratch(padded_rows_, lane) : 0;
+    fold.position_values = fold.positions ? add_scratch(padded_rows_, widened(lane)) : 0;
     fold.partials = tiling_.across ? fold.values : add_scratch(tiling_.rows * per_vector, lane);
     fold.position_partials = tiling_.across || !fold.positions ? fold.position_values
                                                                : add_scratch(tiling_.rows * per_vector, lane);
@@ -179,7 +209,7 @@ class Fused final : public CpuKernel {
       read_in(kernel_.stores[i].value,
               passes_.store_pass[i] < 0 ? 2 * passes_.count : 2 * passes_.store_pass[i] + 1);
     }
-    const int64_t pitch = tiling_.across ? padded_rows_ : round_up(tiling_.length, setup_.width);
+    const int64_t pitch = tiling_.across ? padded_rows_ : round_up(tiling_.length, setup_.width());
     for (int i = 0; i < size; ++i) {
       if (!crosses[i] && code[i].kind != Kind::Reduce) continue;
       // A round to spare, for lines that start with a partial one.
@@ -187,7 +217,7 @@ class Fused final : public CpuKernel {
           passes_.per_row[i] ? padded_rows_ : pitch * (tiling_.across ? tiling_.length : tiling_.rows);
       places_[i] =
           (passes_.per_row[i] ? scratch_ : kept_)
-              .add((elements + setup_.width) * static_cast<int64_t>(size_of(widened(code[i].dtype))));
+              .add((elements + setup_.width()) * static_cast<int64_t>(size_of(widened(code[i].dtype))));
     }
     kept_start_ = scratch_.add(kept_.size() * tiling_.chunks);
 
@@ -200,7 +230,8 @@ class Fused final : public CpuKernel {
     for (int now = 0; now <= 2 * passes_.count; ++now) {
       const bool rows = now % 2 == 0;
       const int pass = now / 2;
-      SweepBuilder builder(kernel_, setup_, rows ? of_rows : of_elements, scratch_, named_);
+      SweepBuilder builder(kernel_, rows ? row_setup_ : setup_, rows ? of_rows : of_elements, scratch_,
+                           named_);
       for (const Prefetch& each : prefetches) {
         if (!rows && each.pass == pass) builder.prefetch(each.place);
       }
@@ -256,10 +287,12 @@ class Fused final : public CpuKernel {
     return parts + (unit * folds_.size() + fold) * tiling_.rows;
   }
 
-  bool needs_totals(const Fold& fold) const { return fold.positions || tiling_.chunks > 1; }
+  bool needs_totals(const Fold& fold) const {
+    return fold.values != places_[fold.value] || tiling_.chunks > 1;
+  }
 
   /// Sweeps one split of one tile of rows. With `parts`, its totals go there to be joined later.
-  void run_unit(Tile tile, int64_t unit, Total* parts) const {
+  void run_unit(Tile tile, int64_t unit, Total* parts, std::atomic<int64_t>* decider) const {
     const Rows rows = rows_of(unit / tiling_.splits);
     const int64_t split = unit % tiling_.splits;
     const auto boundary = [&](int64_t i) {
@@ -272,6 +305,7 @@ class Fused final : public CpuKernel {
     for (int pass = 0; pass < passes_.count; ++pass) {
       sweep_rows(tile, rows, pass);
       for (int64_t chunk = first; chunk < last; ++chunk) {
+        if (decider != nullptr && decider->load(std::memory_order_relaxed) != 0) break;
         SmallVector<int64_t, 8> offsets = rows.offsets;
         const int64_t length = locate(chunk, inner_, outer_.size(), tiling_.length, offsets.data());
         tile.offsets = offsets.data();
@@ -279,30 +313,52 @@ class Fused final : public CpuKernel {
         tile.lines = tiling_.across ? length : rows.count;
         tile.lanes = tiling_.across ? rows.count : length;
         for (const Fold& fold : folds_) {
-          if (fold.pass == pass && !tiling_.packed) reset(fold, scratch, rows.count);
+          if (fold.pass == pass && !tiling_.packed && (chunk == first || !fold.carries))
+            reset(fold, scratch, rows.count);
         }
         sweeps_[pass].run(tile);
+        // Looking ever more rarely costs little, and at most doubles the work.
+        const bool looks =
+            decider != nullptr && std::has_single_bit(static_cast<uint64_t>(chunk - first + 1));
+        const int64_t start =
+            chunk / chunks_per_line * inner_.back() + chunk % chunks_per_line * tiling_.length;
         for (size_t i = 0; i < folds_.size(); ++i) {
           const Fold& fold = folds_[i];
-          if (fold.pass != pass) continue;
-          if (tiling_.packed) {
-            (tiling_.across ? fold.code.packed_columns : fold.code.packed)(scratch + fold.partials, length,
-                                                                           scratch + fold.values, rows.count);
-          } else if (!tiling_.across) {
-            fold.code.collapse(scratch + fold.partials, scratch + fold.position_partials,
-                               scratch + fold.values, scratch + fold.position_values, rows.count);
-          }
+          if (fold.pass != pass || (fold.carries && chunk + 1 < last && !looks)) continue;
+          collapse(fold, scratch, length, rows.count);
           if (!needs_totals(fold)) continue;
-          const int64_t start =
-              chunk / chunks_per_line * inner_.back() + chunk % chunks_per_line * tiling_.length;
-          Total* totals = totals_of(tile, i, unit, parts);
-          fold.totals_code.add(totals, scratch + fold.values, scratch + fold.position_values, start,
-                               rows.count, chunk == first);
-          if (chunk + 1 == last && parts == nullptr) finish(fold, totals, scratch, rows.count);
+          fold.totals_code.add(totals_of(tile, i, unit, parts), scratch + fold.values,
+                               scratch + fold.position_values, start, rows.count,
+                               chunk == first || fold.carries);
         }
+        if (looks && is_decided(tile, unit, parts, rows.count)) *decider = split + 1;
+      }
+      for (size_t i = 0; i < folds_.size() && parts == nullptr; ++i) {
+        if (folds_[i].pass == pass && needs_totals(folds_[i]))
+          finish(folds_[i], totals_of(tile, i, unit, parts), scratch, rows.count);
       }
     }
     if (parts == nullptr && split == 0) sweep_rows(tile, rows, passes_.count);
+  }
+
+  bool is_decided(const Tile& tile, int64_t unit, Total* parts, int64_t rows) const {
+    for (size_t i = 0; i < folds_.size(); ++i) {
+      const uint64_t open = kernel_.code[folds_[i].value].reducer == Reducer::Min ? 1 : 0;
+      const std::span totals(totals_of(tile, i, unit, parts), rows);
+      if (std::ranges::find(totals, open, &Total::bits) != totals.end()) return false;
+    }
+    return true;
+  }
+
+  /// Leaves one value for each row.
+  void collapse(const Fold& fold, char* scratch, int64_t length, int64_t rows) const {
+    if (tiling_.packed) {
+      (tiling_.across ? fold.code.packed_columns : fold.code.packed)(scratch + fold.partials, length,
+                                                                     scratch + fold.values, rows);
+    } else if (!tiling_.across) {
+      fold.code.collapse(scratch + fold.partials, scratch + fold.position_partials, scratch + fold.values,
+                         scratch + fold.position_values, rows);
+    }
   }
 
   void reset(const Fold& fold, char* scratch, int64_t rows) const {
@@ -316,12 +372,14 @@ class Fused final : public CpuKernel {
     fold.totals_code.finish(totals, scratch + places_[fold.value], kernel_.code[fold.value].dtype, rows);
   }
 
-  void join_splits(Tile tile, int64_t row_tile, Total* parts) const {
+  /// With a `decider`, the other splits may have no totals.
+  void join_splits(Tile tile, int64_t row_tile, Total* parts, int64_t decider) const {
     const Rows rows = rows_of(row_tile);
     sweep_rows(tile, rows, 0);
     for (size_t i = 0; i < folds_.size(); ++i) {
-      Total* totals = totals_of(tile, i, row_tile * tiling_.splits, parts);
-      for (int64_t split = 1; split < tiling_.splits; ++split) {
+      Total* totals =
+          totals_of(tile, i, row_tile * tiling_.splits + std::max<int64_t>(decider - 1, 0), parts);
+      for (int64_t split = 1; split < tiling_.splits && decider == 0; ++split) {
         folds_[i].totals_code.join(totals, totals_of(tile, i, row_tile * tiling_.splits + split, parts),
                                    rows.count);
       }
@@ -332,9 +390,10 @@ class Fused final : public CpuKernel {
 
   FusedKernel kernel_;
   Passes passes_;
-  MachineSetup setup_;
+  MachineSetup row_setup_, setup_;
   Tiling tiling_;
   bool named_;
+  bool stops_early_;
   Shape outer_, inner_;
   int64_t padded_rows_ = 0;
   ScratchPlan scratch_;
@@ -352,7 +411,9 @@ class Fused final : public CpuKernel {
 }  // namespace
 
 std::unique_ptr<CpuKernel> make_kernel(const FusedKernel& kernel, bool named) {
-  return std::make_unique<Fused>(with_complex_ops(kernel), named);
+  const FusedKernel plain = with_complex_ops(with_short_rows_unrolled(kernel));
+  const std::optional<FusedKernel> in_bytes = with_byte_folds(plain);
+  return std::make_unique<Fused>(in_bytes && has_byte_tiling(*in_bytes) ? *in_bytes : plain, named);
 }
 
 }  // namespace wootz::cpu

@@ -44,8 +44,11 @@ void each_access(const FusedKernel& kernel, Visit visit) {
 /// last, unless that makes small tiles.
 size_t row_axis_of_map(const FusedKernel& kernel, int64_t per_lane) {
   size_t chosen = kernel.outer_rank - 1;
-  for (size_t axis = chosen;
-       axis-- > 0 && kernel.shape[chosen] * element_count(kernel.inner_shape()) < per_lane * kSmallTile;)
+  // Along another axis each line has cache lines of its own, and this many cost more than starting a tile.
+  constexpr int64_t kFewLines = 32;
+  const int64_t enough =
+      std::min(ceil_div(per_lane * kSmallTile, element_count(kernel.inner_shape())), kFewLines);
+  for (size_t axis = chosen; axis-- > 0 && kernel.shape[chosen] < enough;)
     chosen = kernel.shape[axis] > kernel.shape[chosen] ? axis : chosen;
   each_access(kernel, [&](const Strides& strides) {
     const auto* adjacent = std::find(strides.begin(), strides.begin() + kernel.outer_rank, 1);
@@ -79,15 +82,13 @@ bool sums_columns(const FusedKernel& kernel) {
   return across == 1 ? along != 1 : across > 1 && across <= kClose && std::abs(along) > kClose;
 }
 
-bool finds_positions(const FusedKernel& kernel) {
-  return std::ranges::any_of(kernel.code, [](const Instruction& each) {
-    return each.kind == Instruction::Kind::Reduce && finds_position(each.reducer);
+/// Whether a counter would outgrow L1 in a larger tile. One that is the same in every line has just one.
+bool stages_counter(const FusedKernel& kernel, size_t line_axis, size_t lane_axis) {
+  return std::ranges::any_of(kernel.code, [&](const Instruction& each) {
+    if (each.kind != Instruction::Kind::Index) return false;
+    const Strides& strides = kernel.strides_of(each.access);
+    return strides[lane_axis] != 0 && (strides[line_axis] != 0 || kernel.shape[lane_axis] > kStagedElements);
   });
-}
-
-bool has_counter(const FusedKernel& kernel) {
-  return std::ranges::any_of(kernel.code,
-                             [](const Instruction& each) { return each.kind == Instruction::Kind::Index; });
 }
 
 /// Whether a map's last two axes are so short that they should make one row. Apart, each would touch a
@@ -166,7 +167,7 @@ std::vector<int64_t> work_of_passes(const FusedKernel& kernel) {
 Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& setup) {
   // Sizes are for lanes of 32 bits or more, each of which does the work of four of a byte.
   const int64_t per_lane = setup.lanes == Lanes::Bytes ? 4 : 1;
-  const int64_t width = setup.width / per_lane;
+  const int64_t width = setup.width() / per_lane;
   const bool map = kernel.is_map();
   if (kernel.shape.empty()) kernel.insert_axis(0);
   Tiling tiling{};
@@ -195,7 +196,7 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& set
     staged = staged || scattered;
     transposed = transposed || (scattered && strides[line_axis] == 1);
   });
-  staged = staged || has_counter(kernel);
+  staged = staged || stages_counter(kernel, line_axis, lane_axis);
 
   // A transposed tile is in L1 twice: as it came, and turned.
   const auto rounds_that_fit = [&](int64_t others) {
@@ -224,7 +225,7 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& set
                                          : one_pass ? kDirectElements
                                                     : 2 * kStagedElements);
     tiling.length =
-        std::min(length, one_pass ? std::min(elements, kLongestRun * setup.width) : kLongestWholeRow);
+        std::min(length, one_pass ? std::min(elements, kLongestRun * setup.width()) : kLongestWholeRow);
     tiling.rows = std::clamp(elements / tiling.length, int64_t{1}, rows);
   }
 
@@ -248,6 +249,11 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& set
   tiling.units_per_task = std::max(ceil_div(tiles_per_task, ceil_div(tiling.chunks, tiling.splits)),
                                    tiling.row_tiles * tiling.splits / kEnoughUnits);
   return tiling;
+}
+
+bool has_byte_tiling(FusedKernel kernel) {
+  const Tiling tiling = choose_tiling(kernel, true, MachineSetup(kernel).along_rows(kernel));
+  return !tiling.packed && !(tiling.across && finds_positions(kernel));
 }
 
 }  // namespace wootz::cpu

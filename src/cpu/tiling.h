@@ -34,4 +34,7 @@ std::vector<int64_t> work_of_passes(const FusedKernel& kernel);
 /// the inner ones. A map's last axis becomes its row.
 Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& setup);
 
+/// Whether reductions of bytes get a tiling that the machine has their steps for.
+bool has_byte_tiling(FusedKernel kernel);
+
 }  // namespace wootz::cpu

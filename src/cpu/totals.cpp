@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <complex>
 
 namespace wootz::cpu {
 namespace {
@@ -12,6 +13,7 @@ struct Totals {
                                   std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>>;
   // Integer sums and products wrap.
   using Wrapping = std::conditional_t<std::floating_point<T>, double, uint64_t>;
+  using Result = std::conditional_t<sizeof(T) == 1, int32_t, T>;
   using Position = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
 
   static Total combined(Total total, Total later) {
@@ -44,7 +46,7 @@ struct Totals {
   static void finish(const Total* totals, void* results, Dtype dtype, int64_t rows) {
     for (int64_t row = 0; row < rows; ++row) {
       if (!finds_position(kReducer)) {
-        static_cast<T*>(results)[row] = static_cast<T>(std::bit_cast<Wide>(totals[row].bits));
+        static_cast<Result*>(results)[row] = static_cast<Result>(std::bit_cast<Wide>(totals[row].bits));
       } else if (dtype == uint32) {
         static_cast<uint32_t*>(results)[row] = static_cast<uint32_t>(totals[row].position);
       } else {
@@ -54,6 +56,30 @@ struct Totals {
   }
 
   static constexpr TotalsCode kCode{add, join, finish};
+};
+
+/// A total's two words hold the two parts.
+struct ComplexSums {
+  using Sum = std::complex<double>;
+  static Sum sum_of(Total total) { return std::bit_cast<Sum>(total); }
+  static Total total_of(Sum sum) { return std::bit_cast<Total>(sum); }
+
+  static void add(Total* totals, const void* values, const void* /*positions*/, int64_t /*start*/,
+                  int64_t rows, bool first) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const Sum part = static_cast<const complex64_t*>(values)[row];
+      totals[row] = total_of(first ? part : sum_of(totals[row]) + part);
+    }
+  }
+
+  static void join(Total* totals, const Total* later, int64_t rows) {
+    for (int64_t row = 0; row < rows; ++row) totals[row] = total_of(sum_of(totals[row]) + sum_of(later[row]));
+  }
+
+  static void finish(const Total* totals, void* results, Dtype /*dtype*/, int64_t rows) {
+    for (int64_t row = 0; row < rows; ++row)
+      static_cast<complex64_t*>(results)[row] = complex64_t(sum_of(totals[row]));
+  }
 };
 
 template <class T>
@@ -68,6 +94,10 @@ TotalsCode code_for(Reducer reducer) {
 
 TotalsCode totals_code(Reducer reducer, Dtype lane) {
   switch (lane) {
+    case bool_:
+    case uint8: return code_for<uint8_t>(reducer);
+    case int8: return code_for<int8_t>(reducer);
+    case complex64: return {ComplexSums::add, ComplexSums::join, ComplexSums::finish};
     case float32: return code_for<float>(reducer);
     case float64: return code_for<double>(reducer);
     case int32: return code_for<int32_t>(reducer);

@@ -19,6 +19,7 @@ struct TotalsCode {
   void (*add)(Total* totals, const void* values, const void* positions, int64_t start, int64_t rows,
               bool first);
   void (*join)(Total* totals, const Total* later, int64_t rows);
+  /// Bytes come out as 32 bits.
   void (*finish)(const Total* totals, void* results, Dtype dtype, int64_t rows);
 };
 

@@ -33,7 +33,10 @@ class Pair {
   }
   Pair times_i() const { return {negative(im, s), re, s}; }
   Pair over_i() const { return {im, negative(re, s), s}; }
-  Pair over(const array& x) const { return {divide(re, x, s), divide(im, x, s), s}; }
+  Pair over(const array& x) const {
+    const array inverse = reciprocal(x, s);
+    return {times(re, inverse), times(im, inverse), s};
+  }
   Pair constant(double x) const { return {number(x), number(0), s}; }
 
   array magnitude() const { return root(norm()); }

@@ -42,9 +42,10 @@ std::optional<array> simple_power(const array& base, const array& exponent, Stre
   if (power == -1 && is_floating(base.dtype())) return reciprocal(base, stream);
   if (std::abs(power) == 0.5 && is_floating(base.dtype())) {
     // Unlike a root, a power takes -0 for 0 and -inf for inf.
-    const array size = where(isneginf(base, stream), array(HUGE_VAL, base.dtype()),
-                             add(base, array(0, base.dtype()), stream), stream);
-    return power > 0 ? sqrt(size, stream) : rsqrt(size, stream);
+    const array wide = astype(base, widened(base.dtype()), stream);
+    const array size = where(isneginf(wide, stream), array(HUGE_VAL, wide.dtype()),
+                             add(wide, array(0, wide.dtype()), stream), stream);
+    return astype(power > 0 ? sqrt(size, stream) : rsqrt(size, stream), base.dtype(), stream);
   }
   const bool is_small = power == 3 || (is_floating(base.dtype()) && (power == 4 || power == -2));
   if (!is_small || base.dtype() == bool_) return std::nullopt;

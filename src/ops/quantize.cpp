@@ -94,8 +94,9 @@ array ops::dequantized(const QuantizedArray& w, Dtype dtype, Where s) {
   if (w.scales.dtype() != float64)
     return astype(decode({w.codes, w.scales, *w.biases}, w.scales.dtype()), dtype, s);
 
+  // A bfloat16 holds any code of up to 8 bits.
   const array codes =
-      decode({w.codes, ones(w.scales.shape(), float32, s), zeros(w.scales.shape(), float32, s)}, float32);
+      decode({w.codes, ones(w.scales.shape(), bfloat16, s), zeros(w.scales.shape(), bfloat16, s)}, bfloat16);
   return astype(by_group(add, by_group(multiply, codes, w.scales, s), *w.biases, s), dtype, s);
 }
 

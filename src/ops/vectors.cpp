@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/families.h"
+#include "runtime/trace.h"
 #include "wootz/algebra.h"
 #include "wootz/linalg.h"
 
@@ -13,22 +14,23 @@ array largest(const array& x, const std::optional<Axes>& axes, Where s) {
   return x.size() == 0 ? sum(x, axes, true, s) : max(x, axes, true, s);
 }
 
-/// These keep the axes.
-array vector_norm(const array& a, double order, const std::optional<Axes>& axes, Where s) {
-  const array x = abs(a, s);
-  if (order == 0) return sum(astype(astype(x, bool_, s), x.dtype(), s), axes, true, s);
-  if (order == 1) return sum(x, axes, true, s);
-  if (std::isinf(order)) return order > 0 ? largest(x, axes, s) : min(x, axes, true, s);
-  // Powers of float32 values overflow and underflow long before their norm does.
-  const auto raised = [&](const array& y) { return power(astype(y, float64, s), array(order, float64), s); };
-  const array powers = order != 2               ? raised(x)
-                       : a.dtype() == complex64 ? add(raised(real(a, s)), raised(imag(a, s)), s)
-                                                : raised(a);
+/// These keep the axes. Powers of float32 values overflow and underflow long before their norm does, so
+/// they are taken in float64; but float32 holds the square of a value that `was_float16` exactly.
+array vector_norm(const array& a, double order, const std::optional<Axes>& axes, Where s,
+                  bool was_float16 = false) {
+  if (order == 0)
+    return sum(astype(astype(a, bool_, s), a.dtype() == float64 ? float64 : float32, s), axes, true, s);
+  if (order == 1) return sum(abs(a, s), axes, true, s);
+  if (std::isinf(order)) return order > 0 ? largest(abs(a, s), axes, s) : min(abs(a, s), axes, true, s);
+  const auto squared = [&](const array& y) { return square(was_float16 ? y : astype(y, float64, s), s); };
+  const array powers = order != 2 ? power(astype(abs(a, s), float64, s), array(order, float64), s)
+                       : a.dtype() == complex64 ? add(squared(real(a, s)), squared(imag(a, s)), s)
+                                                : squared(a);
   const array total = sum(powers, axes, true, s);
   const auto root = [&](const array& y) {
     return order == 2 ? sqrt(y, s) : power(y, array(1 / order, float64), s);
   };
-  if (order < 0) return root(total);
+  if (order < 0 || !runtime::Trace::active()) return root(total);
   // A root is infinitely steep at 0, which would give a zero vector a gradient of NaN.
   const array vanishes = equal(total, array(0.0F), s);
   return where(vanishes, array(0.0F), root(where(vanishes, array(1.0F), total, s)), s);
@@ -65,7 +67,8 @@ array norm(const array& a, const std::optional<Order>& order, const std::optiona
          std::holds_alternative<double>(*order) ? "1 or 2 axes" : "2 axes", count);
   const auto axis = [&](int i) { return given ? ops::normalize_axis("norm", (*given)[i], a.ndim()) : i; };
   const array result = order && count == 2 ? matrix_norm(x, *order, axis(0), axis(1), s)
-                                           : vector_norm(x, std::get<double>(order.value_or(2.0)), given, s);
+                                           : vector_norm(x, std::get<double>(order.value_or(2.0)), given, s,
+                                                         a.dtype() == float16);
   return astype(keepdims ? result : squeeze(result, given, s), dtype, s);
 }
 

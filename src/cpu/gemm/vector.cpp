@@ -1,12 +1,14 @@
 // A matrix times a few vectors, on either side. The matrix is seen as outputs by k.
 
 #include <cstring>
+#include <numeric>
 
 #include "core/dtype.h"
 #include "core/util.h"
 #include "cpu/gemm/product.h"
 #include "cpu/gemm/vector_kernels.h"
 #include "cpu/pages.h"
+#include "cpu/threads.h"
 
 namespace wootz::cpu {
 namespace {
@@ -68,7 +70,14 @@ class Vectors final : public Method {
     piece_depth = round_up(ceil_div(kernel.k, ceil_div(kernel.k, longest)), kLargestBlock);
     const int64_t outputs = matrix_is_a ? kernel.m : kernel.n;
     const int64_t most = dots_ ? std::min(ceil_div(kPieceElements, piece_depth), kMostSums) : kMostSums;
-    const int64_t per_piece = round_up(ceil_div(outputs, ceil_div(outputs, most)), kLargestBlock);
+    int64_t across = ceil_div(outputs, most);
+    // A few large pieces must come out even among the threads, as long as rows stay a page long.
+    constexpr int64_t kPageBytes = 4096;
+    const int64_t threads = thread_count(), others = kernel.batch_count() * ceil_div(kernel.k, piece_depth);
+    if (!dots_ && across * others < 4 * threads && across * others % threads != 0)
+      across = std::clamp(outputs * item_ / kPageBytes, across,
+                          across * threads / std::gcd(threads, across * others));
+    const int64_t per_piece = round_up(ceil_div(outputs, across), kLargestBlock);
     piece_rows = matrix_is_a ? per_piece : kMaxVectors;
     piece_columns = matrix_is_a ? kernel.n : per_piece;
     output_pitch_ = per_piece + kOverrun;

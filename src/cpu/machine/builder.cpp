@@ -27,6 +27,15 @@ bool may_leave_dtype(Op op, Dtype dtype) {
   }
 }
 
+bool is_square(const Instruction& each) {
+  return each.kind == Kind::Apply && each.op == Op::Multiply && each.args[0] == each.args[1];
+}
+
+/// The arguments, once for each time that they are read.
+std::span<const int> operands_of(const Instruction& each) {
+  return {each.args.begin(), is_square(each) ? each.args.begin() + 1 : std::ranges::find(each.args, -1)};
+}
+
 }  // namespace
 
 SweepBuilder::SweepBuilder(const FusedKernel& kernel, const MachineSetup& setup, TileShape tile,
@@ -39,7 +48,7 @@ SweepBuilder::SweepBuilder(const FusedKernel& kernel, const MachineSetup& setup,
       named_(named),
       values_(kernel.code.size()) {
   sweep_.machine_ = machine_;
-  sweep_.width_ = setup.width;
+  sweep_.width_ = setup.width();
   sweep_.packed_ = tile.packed;
   sweep_.parts_ = tile.parts;
   sweep_.ports_.push_back({});
@@ -90,10 +99,14 @@ int SweepBuilder::add_port(const Place& place, bool output) {
 
   const bool repeated = lane == 0 && (!tile_.packed || (line == 0 && place.part_stride == 0)) &&
                         !(output && place.home == Home::Buffer);
-  if (place.home == Home::Counter || !(repeated || is_adjacent(place))) {
-    const int64_t pitch = tile_.packed ? tile_.parts * tile_.lanes : round_up(tile_.lanes, setup_.width);
+  if (place.home == Home::Counter && repeated) {
+    port.stage = scratch_.add(kCacheLine + tile_.lines * item + machine_.vector_bytes);
+    port.line_bytes = line == 0 ? 0 : item;
+    sweep_.staged_.push_back(index);
+  } else if (place.home == Home::Counter || !(repeated || is_adjacent(place))) {
+    const int64_t pitch = tile_.packed ? tile_.parts * tile_.lanes : round_up(tile_.lanes, setup_.width());
     const bool one_line = line == 0 && !tile_.packed;
-    port.stage = scratch_.add(kCacheLine + ((one_line ? 1 : tile_.lines) * pitch + setup_.width) * item);
+    port.stage = scratch_.add(kCacheLine + ((one_line ? 1 : tile_.lines) * pitch + setup_.width()) * item);
     port.copy = tile_copy(item);
     port.line_bytes = one_line ? 0 : pitch * item;
     port.lane_bytes = item;
@@ -101,7 +114,7 @@ int SweepBuilder::add_port(const Place& place, bool output) {
   } else if (!repeated) {
     port.lane_bytes = item;
     if (place.home == Home::Buffer && !output) {
-      port.stand_in = scratch_.add(setup_.width * item);
+      port.stand_in = scratch_.add(setup_.width() * item);
       port.end =
           (reach_of(kernel_.shape, {kernel_.strides_of(place.access), place.access.offset}).highest + 1) *
           item;
@@ -141,8 +154,7 @@ void SweepBuilder::count_uses(int value) {
   } else if (!each.is_computed()) {
     state.port = add_port(place_of(each.access, each.dtype), false);
   } else {
-    for (const int arg : each.args) {
-      if (arg < 0) break;
+    for (const int arg : operands_of(each)) {
       values_[arg].stored_only = false;
       count_uses(arg);
     }
@@ -224,9 +236,9 @@ void SweepBuilder::compute_binary(const Instruction& instruction) {
   const int b = instruction.args[1];
   const std::string_view name = info(instruction.op).name;
   const Dtype lane = setup_.lane_of(kernel_.code[a].dtype);
-  if (const StepCode both = a == b ? op_step(instruction.op, lane, Form::BothInRegisters) : nullptr) {
+  if (is_square(instruction)) {
     into_registers(a);
-    return emit(both, "square");
+    return emit(op_step(instruction.op, lane, Form::BothInRegisters), "square");
   }
   const auto ready = [&](bool left) { return binary_step(instruction, left) != nullptr; };
   if (!ready(true) && !ready(false)) {
@@ -307,7 +319,7 @@ void SweepBuilder::compute(int value) {
       (!values_[value].stored_only || each.dtype == bfloat16)) {
     emit(machine_.narrow(each.dtype), "round");
   }
-  for (int i = 0; i < op.arity; ++i) consume(each.args[i]);
+  for (const int arg : operands_of(each)) consume(arg);
 }
 
 void SweepBuilder::deliver(const Result& result) {

@@ -1,5 +1,7 @@
 // The steps that fold the registers into a reduction.
 
+#include <algorithm>
+
 #include "cpu/machine/step.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -12,17 +14,21 @@ HWY_BEFORE_NAMESPACE();
 namespace wootz::cpu::HWY_NAMESPACE {
 namespace {
 
-template <Reducer kReducer, class T>
+/// With `kComplex`, lanes of 64 bits stand for complex64.
+template <Reducer kReducer, class T, bool kComplex = false>
 struct Fold {
   using V = Vec<T>;
-  using Position = hwy::MakeUnsigned<T>;
+  using Position = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
   static constexpr Tag<T> d{};
   static constexpr Tag<Position> dp{};
   static constexpr bool kLarger = kReducer == Reducer::Max || kReducer == Reducer::ArgMax;
   static constexpr bool kPositions = finds_position(kReducer);
 
   static HWY_INLINE V identity() { return identity_of<kReducer, T>(); }
-  static HWY_INLINE V combine(V a, V b) { return combined<kReducer>(a, b); }
+  static HWY_INLINE V combine(V a, V b) {
+    const Tag<std::conditional_t<kComplex, float, T>> parts;
+    return hn::BitCast(d, combined<kReducer>(hn::BitCast(parts, a), hn::BitCast(parts, b)));
+  }
 
   static HWY_INLINE V combine_registers(const V (&v)[kRegisters]) {
     const auto tree = [&](auto f) HWY_ATTR {
@@ -41,6 +47,7 @@ struct Fold {
 
   /// Every lane combined, in every lane.
   static HWY_INLINE V combine_lanes(V v) {
+    if constexpr (sizeof(T) == 1) return kLarger ? hn::MaxOfLanes(d, v) : hn::MinOfLanes(d, v);
     if constexpr (kLanes<T> > 2) v = combine(v, hn::Reverse2(d, v));
     if constexpr (kLanes<T> > 4) v = combine(v, hn::Reverse4(d, v));
     if constexpr (kLanes<T> > 8) v = combine(v, hn::Reverse8(d, v));
@@ -58,8 +65,11 @@ struct Fold {
     if (HWY_UNLIKELY(s.valid < kRegisters * kLanes<T>)) {
       const Tag<hwy::MakeSigned<T>> di;
       WOOTZ_EACH(i, kRegisters) {
+        // A byte cannot count the lanes of a whole round.
+        const int64_t skipped = sizeof(T) == 1 ? i * kLanes<T> : 0;
+        const int64_t end = sizeof(T) == 1 ? std::clamp<int64_t>(s.valid - skipped, 0, kLanes<T>) : s.valid;
         const auto real =
-            hn::Lt(hn::Iota(di, i * kLanes<T>), hn::Set(di, static_cast<hwy::MakeSigned<T>>(s.valid)));
+            hn::Lt(hn::Iota(di, i * kLanes<T> - skipped), hn::Set(di, static_cast<hwy::MakeSigned<T>>(end)));
         v[i] = hn::IfThenElse(hn::RebindMask(d, real), v[i], identity());
       }
     }
@@ -70,13 +80,14 @@ struct Fold {
     } else if (HWY_UNLIKELY(!hn::AllFalse(d, beats(round, hn::Load(d, partial))))) {
       // Every lane holds the best so far, so a new best is rare, and only then is it looked for.
       const V best = combine_lanes(round);
-      auto first = hn::Set(dp, hwy::LimitsMax<Position>());
-      WOOTZ_EACH(i, kRegisters) {
-        const auto missed = hn::RebindMask(dp, beats(best, v[i]));
-        first = hn::Min(first, hn::IfThenElse(missed, first, hn::Iota(dp, i * kLanes<T>)));
+      int64_t first = 0;
+      WOOTZ_EACH(done, kRegisters) {
+        const int i = kRegisters - 1 - done;
+        const int64_t found = hn::FindFirstTrue(d, hn::Not(beats(best, v[i])));
+        first = found < 0 ? first : i * kLanes<T> + found;
       }
       hn::Store(best, d, partial);
-      *s.operand<Position>(1) = static_cast<Position>(s.at + hn::ReduceMin(dp, first));
+      *s.operand<Position>(1) = static_cast<Position>(s.at + first);
     }
   }
 
@@ -104,7 +115,7 @@ struct Fold {
       static_cast<T*>(values)[row] = hn::GetLane(kPositions ? partial : combine_lanes(partial));
       if (kPositions)
         static_cast<Position*>(positions)[row] =
-            static_cast<const Position*>(position_vectors)[row * kLanes<T>];
+            static_cast<const Position*>(position_vectors)[row * kLanes<Position>];
     }
   }
 
@@ -174,24 +185,21 @@ struct Fold {
   static FoldCode code(Lanes lanes) {
     constexpr int kEntries = kPositions ? 2 : 1;
     constexpr int kWideCount = sizeof(T) == 8 ? kRegisters : kRegisters / 2;
-    FoldCode made{step_of<along, kEntries>(),
-                  lanes == Lanes::Wide ? step_of<across<kWideCount>, kEntries>()
-                                       : step_of<across<kRegisters>, kEntries>(),
-                  collapse,
-                  nullptr,
-                  nullptr,
-                  reset};
-    if constexpr (!kPositions) made.packed = packed<>, made.packed_columns = packed_columns;
+    FoldCode made{.along = step_of<along, kEntries>(), .collapse = collapse, .reset = reset};
+    if constexpr (sizeof(T) > 1) {
+      made.across = lanes == Lanes::Wide ? step_of<across<kWideCount>, kEntries>()
+                                         : step_of<across<kRegisters>, kEntries>();
+      if constexpr (!kPositions) made.packed = packed<>, made.packed_columns = packed_columns;
+    } else if constexpr (!kPositions) {
+      made.across = step_of<across<kRegisters>>();
+    }
     return made;
   }
 };
 
 template <class T>
-FoldCode code_for(Reducer reducer, Lanes lanes) {
-  using Signless = std::conditional_t<hwy::IsFloat<T>(), T, hwy::MakeSigned<T>>;
+FoldCode extreme_code(Reducer reducer, Lanes lanes) {
   switch (reducer) {
-    case Reducer::Sum: return Fold<Reducer::Sum, Signless>::code(lanes);
-    case Reducer::Prod: return Fold<Reducer::Prod, Signless>::code(lanes);
     case Reducer::Min: return Fold<Reducer::Min, T>::code(lanes);
     case Reducer::Max: return Fold<Reducer::Max, T>::code(lanes);
     case Reducer::ArgMin: return Fold<Reducer::ArgMin, T>::code(lanes);
@@ -199,9 +207,20 @@ FoldCode code_for(Reducer reducer, Lanes lanes) {
   }
 }
 
+template <class T>
+FoldCode code_for(Reducer reducer, Lanes lanes) {
+  using Signless = std::conditional_t<hwy::IsFloat<T>(), T, hwy::MakeSigned<T>>;
+  if (reducer == Reducer::Sum) return Fold<Reducer::Sum, Signless>::code(lanes);
+  if (reducer == Reducer::Prod) return Fold<Reducer::Prod, Signless>::code(lanes);
+  return extreme_code<T>(reducer, lanes);
+}
+
 }  // namespace
 
 FoldCode choose_fold_code(Reducer reducer, Dtype lane, Lanes lanes) {
+  if (lane == complex64) return Fold<Reducer::Sum, uint64_t, true>::code(lanes);
+  if (size_of(lane) == 1)
+    return lane == int8 ? extreme_code<int8_t>(reducer, lanes) : extreme_code<uint8_t>(reducer, lanes);
   return with_lane_type(lane, [&]<class T>(T) { return code_for<T>(reducer, lanes); });
 }
 

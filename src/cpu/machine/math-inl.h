@@ -203,16 +203,21 @@ struct Math {
     return hn::Add(hn::Max(a, b), log1p(exp(hn::Neg(gap))));
   }
 
+  // Three parts of pi reduce exactly enough up to here, given fused multiply-add.
+  static constexpr double kWaveReach = !HWY_NATIVE_FMA ? -1 : kSingle ? 0x1p15 : 0x1p30;
+
+  static HWY_INLINE V less_times_pi(V x, V turns) {
+    V r = hn::NegMulAdd(turns, k(std::numbers::pi), x);
+    r = hn::NegMulAdd(turns, k(kSingle ? -0x1.777a5cp-24 : 0x1.1a62633145c07p-53), r);
+    return hn::NegMulAdd(turns, k(kSingle ? -0x1.ee59dap-49 : -0x1.f1976b7ed8fbcp-109), r);
+  }
+
   /// sin(x), or cos(x), as a sine within a quarter turn of zero.
   template <bool kCosine>
   static HWY_INLINE V wave(V x) {
-    // Three parts of pi reduce exactly enough up to here, given fused multiply-add.
-    constexpr double kReach = !HWY_NATIVE_FMA ? -1 : kSingle ? 0x1p15 : 0x1p30;
     const V shifted = hn::Add(hn::MulAdd(x, k(std::numbers::inv_pi), k(kCosine ? 0.5 : 0)), k(kRounder));
     const V turns = hn::Sub(hn::Sub(shifted, k(kRounder)), k(kCosine ? 0.5 : 0));
-    V r = hn::NegMulAdd(turns, k(std::numbers::pi), x);
-    r = hn::NegMulAdd(turns, k(kSingle ? -0x1.777a5cp-24 : 0x1.1a62633145c07p-53), r);
-    r = hn::NegMulAdd(turns, k(kSingle ? -0x1.ee59dap-49 : -0x1.f1976b7ed8fbcp-109), r);
+    const V r = less_times_pi(x, turns);
     const V z = hn::Mul(r, r);
     const V tail =
         kSingle ? polynomial(z, -0.166666666, 0.00833333116, -0.000198408717, 2.75254119e-06, -2.3887138e-08)
@@ -226,13 +231,26 @@ struct Math {
     V result = hn::Xor(hn::IfThenElse(crest, hn::CopySignToAbs(k(1), r), hn::MulAdd(hn::Mul(z, tail), r, r)),
                        odd_turn);
     if (!kCosine) result = hn::IfThenElse(hn::Eq(x, k(0)), x, result);
-    return redo_lanes(hn::Gt(hn::Abs(x), k(kReach)), result, x, x,
+    return redo_lanes(hn::Gt(hn::Abs(x), k(kWaveReach)), result, x, x,
                       [](T a, T) { return kCosine ? std::cos(a) : std::sin(a); });
   }
 
   static HWY_INLINE V sin(V x) { return wave<false>(x); }
   static HWY_INLINE V cos(V x) { return wave<true>(x); }
-  static HWY_INLINE V tan(V x) { return hn::Div(sin(x), cos(x)); }
+
+  static HWY_INLINE V tan(V x) {
+    if (!kSingle) return hn::Div(sin(x), cos(x));
+    // Within an eighth of a turn of zero; a quarter turn on, it is the negated reciprocal.
+    const V shifted = hn::MulAdd(x, k(2 * std::numbers::inv_pi), k(kRounder));
+    const V r = less_times_pi(x, hn::Mul(hn::Sub(shifted, k(kRounder)), k(0.5)));
+    const V z = hn::Mul(r, r);
+    const V tail = polynomial(z, 0.333333505, 0.133326369, 0.0540630178, 0.0212656763, 0.0108798445,
+                              3.22183819e-05, 0.00440525902);
+    const V near = hn::IfThenElse(hn::Eq(x, k(0)), x, hn::MulAdd(hn::Mul(z, tail), r, r));
+    const auto odd = hn::RebindMask(d, hn::TestBit(hn::BitCast(di, shifted), hn::Set(di, 1)));
+    return redo_lanes(hn::Gt(hn::Abs(x), k(kWaveReach)), hn::MaskedDivOr(near, odd, k(-1), near), x, x,
+                      [](T a, T) { return std::tan(a); });
+  }
 
   static HWY_INLINE V within_one(V x, V result) {
     return hn::IfThenElse(hn::Le(hn::Abs(x), k(1)), result, hn::NaN(d));

@@ -183,6 +183,26 @@ HWY_INLINE void binary_step(State& s) {
   }
 }
 
+/// One division serves all lanes: with r = 65535 / b, a / b is the high half of (a + 1) r for any bytes.
+template <Op kOp>
+HWY_INLINE void divide_bytes(State& s) {
+  const Tag<uint16_t> d;
+  const uint8_t divisor = *s.operand<uint8_t>();
+  const auto inverse = hn::Set(d, divisor == 0 ? 0 : 0xFFFF / divisor);
+  const auto result_of = [&](Vec<uint16_t> a) HWY_ATTR {
+    const auto quotient = hn::MulHigh(hn::Add(a, hn::Set(d, 1)), inverse);
+    if (kOp == Op::FloorDivide || divisor == 0) return quotient;
+    return hn::NegMulAdd(quotient, hn::Set(d, divisor), a);
+  };
+  WOOTZ_EACH(i, kRegisters) {
+    const auto pairs = s.get<uint16_t>(i);
+    s.set(i, hn::Or(result_of(hn::And(pairs, hn::Set(d, 0xFF))),
+                    hn::ShiftLeft<8>(result_of(hn::ShiftRight<8>(pairs)))));
+  }
+}
+
+HWY_INLINE Register conjugated(Register z) { return hn::OddEven(hn::Neg(z), z); }
+
 HWY_INLINE void imaginary_parts(State& s) {
   WOOTZ_EACH(i, kRegisters / 2) s.set(i, hn::ConcatOdd(Tag<float>(), s.x[2 * i + 1], s.x[2 * i]));
   s.fill_upper_half();
@@ -333,9 +353,14 @@ StepCode steps_for(Op op, Form form) {
 
 StepCode choose_op_step(Op op, Dtype lane, Form form) {
   if (lane == complex64 && op != Op::Imag) {
+    if (op == kConjugate) return step_of<unrolled<float, conjugated>>();
     return op == Op::Add        ? binary_forms<Op::Add, double, true>(form)
            : op == Op::Subtract ? binary_forms<Op::Subtract, double, true>(form)
                                 : binary_forms<Op::Multiply, double, true>(form);
+  }
+  if (lane == uint8 && form == Form::RightScalar) {
+    if (op == Op::FloorDivide) return step_of<divide_bytes<Op::FloorDivide>>();
+    if (op == Op::Remainder) return step_of<divide_bytes<Op::Remainder>>();
   }
   if (size_of(lane) == 1)
     return lane == int8 ? cheap_steps_for<int8_t>(op, form) : cheap_steps_for<uint8_t>(op, form);

@@ -39,7 +39,7 @@ PatchMap::PatchMap(FusedKernel kernel, const Options& options, ScratchPlan& scra
   const int row_axis = static_cast<int>(batch_.size());
   lanes_ = std::min(options.columns, kernel_.shape.back());
   lines_ = std::clamp(kTileElements / lanes_, int64_t{1}, kernel_.shape[row_axis]);
-  const bool packed = lanes_ == kernel_.shape.back() && lanes_ < setup_.width / 4;
+  const bool packed = lanes_ == kernel_.shape.back() && lanes_ < setup_.width() / 4;
   SweepBuilder builder(kernel_, setup_, {row_axis, row_axis + 1, lines_, lanes_, packed}, scratch, named);
   if (sum_pitch_ > 0) builder.provide(0, {Place::Home::Given, kernel_.code[0].dtype, {sum_pitch_, 1}});
   if (sum_pitch_ > 0 && !packed) {

@@ -5,18 +5,23 @@
 #include "core/dtype.h"
 
 namespace wootz::cpu {
-namespace {
 
 using Kind = Instruction::Kind;
 
 bool has_byte_step(const FusedKernel& kernel, const Instruction& each) {
   if (size_of(each.dtype) != 1) return false;
   if (each.kind != Kind::Apply) return each.kind == Kind::Load || each.kind == Kind::Scalar;
-  return each.op == Op::Cast || each.op == Op::Where ||
-         op_step(each.op, kernel.code[each.args[0]].dtype, Form::RightInMemory) != nullptr;
+  if (each.op == Op::Cast || each.op == Op::Where) return true;
+  const bool by_scalar = each.args[1] >= 0 && kernel.code[each.args[1]].kind == Kind::Scalar;
+  return op_step(each.op, kernel.code[each.args[0]].dtype,
+                 by_scalar ? Form::RightScalar : Form::RightInMemory) != nullptr;
 }
 
-}  // namespace
+bool finds_positions(const FusedKernel& kernel) {
+  return std::ranges::any_of(kernel.code, [](const Instruction& each) {
+    return each.kind == Kind::Reduce && finds_position(each.reducer);
+  });
+}
 
 bool is_streamed(const FusedKernel& kernel, const Store& store) {
   const auto item = static_cast<int64_t>(size_of(kernel.code[store.value].dtype));
@@ -41,7 +46,14 @@ MachineSetup::MachineSetup(const FusedKernel& kernel) {
     scalar_dtypes.resize(std::max<size_t>(scalar_dtypes.size(), each.scalar + 1), uint64);
     scalar_dtypes[each.scalar] = each.dtype;
   }
-  width = kRegisters * machine.vector_bytes / static_cast<int64_t>(lanes);
+}
+
+MachineSetup MachineSetup::along_rows(const FusedKernel& kernel) const {
+  MachineSetup setup = *this;
+  const auto reduce = std::ranges::find(kernel.code, Kind::Reduce, &Instruction::kind);
+  if (reduce != kernel.code.end() && size_of(kernel.code[reduce->args[0]].dtype) == 1)
+    setup.lanes = Lanes::Bytes;
+  return setup;
 }
 
 Dtype MachineSetup::lane_of(Dtype dtype) const { return lanes == Lanes::Bytes ? dtype : widened(dtype); }

@@ -6,7 +6,7 @@
 //
 // Values are held in lanes of `widened(dtype)`, with bool as 0 or 1. In a narrow program every lane
 // has 32 bits. In a wide one some have 64, and a 32-bit value fills only the first four registers.
-// A map that has only values of one byte, and steps for them, keeps them in lanes of one byte.
+// A sweep that has only values of one byte, and steps for them, keeps them in lanes of one byte.
 
 #include <cstddef>
 #include <cstdint>
@@ -30,6 +30,9 @@ struct Step {
   int32_t stride = 0;
 };
 
+/// A complex64 is negated by parts, so on its lanes this op is free to mean the conjugate.
+inline constexpr Op kConjugate = Op::Negative;
+
 /// The widest lanes of a program.
 enum class Lanes : uint8_t { Bytes = 1, Narrow = 4, Wide = 8 };
 
@@ -37,7 +40,8 @@ enum class Lanes : uint8_t { Bytes = 1, Narrow = 4, Wide = 8 };
 enum class Form : uint8_t { RightInMemory, LeftInMemory, RightScalar, LeftScalar, BothInRegisters };
 
 /// The pieces of one reduction. Along a line, a row's partial result is one vector; across lines,
-/// it is one lane of an array. An Arg reducer keeps positions, of the values' width, at a second port.
+/// it is one lane of an array. An Arg reducer keeps positions, of 32 bits or the values' width, at a second
+/// port. Lanes of a byte have only the extremes, none of them packed, and positions only along a line.
 struct FoldCode {
   StepCode along;
   /// Port 0 holds the line's number.

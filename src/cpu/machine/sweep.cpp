@@ -49,8 +49,7 @@ char* Sweep::stage_in(const Port& port, const Tile& tile) const {
   const Place& place = port.place;
   char* elements = tile.scratch + port.stage + kCacheLine;
   if (port.output) return elements;
-  const int64_t pitch = stage_pitch(port, tile);
-  const int64_t lines = pitch == 0 ? 1 : tile.lines;
+  const int64_t lines = port.line_bytes == 0 ? 1 : tile.lines;
   auto& held = *reinterpret_cast<Staged*>(tile.scratch + port.stage);
   const char* source = place.home == Home::Counter ? nullptr : address_of(place, tile);
   const int64_t first = source != nullptr ? 0 : place.access.offset + tile.offsets[place.access.strides];
@@ -59,6 +58,12 @@ char* Sweep::stage_in(const Port& port, const Tile& tile) const {
       held.lanes == tile.lanes)
     return elements;
   held = {source, first, lines, tile.lanes};
+  if (port.lane_bytes == 0) {
+    // A counter that stays the same along a line has one element for each.
+    machine_.count(elements, 0, place.dtype, first, {0, place.strides.line}, 1, lines);
+    return elements;
+  }
+  const int64_t pitch = stage_pitch(port, tile);
   if (place.home == Home::Counter && parts_ > 1) {
     for (int64_t line = 0; line < lines; ++line) {
       machine_.count(elements + line * pitch * static_cast<int64_t>(size_of(place.dtype)), tile.lanes,

@@ -9,6 +9,7 @@
 #include "core/util.h"
 #include "cpu/kernels.h"
 #include "cpu/pages.h"
+#include "cpu/sort/counting.h"
 #include "cpu/sort/keys.h"
 #include "cpu/tensors.h"
 #include "cpu/threads.h"
@@ -163,6 +164,7 @@ class Sort final : public CpuKernel {
 }  // namespace
 
 std::unique_ptr<CpuKernel> make_kernel(const family::Sort& family, const CallKernel& call) {
+  if (std::unique_ptr<CpuKernel> counting = counting_sort(family, call)) return counting;
   return std::make_unique<Sort>(family, call);
 }
 

@@ -86,6 +86,19 @@ def test_a_module_argument_is_more_than_its_arrays():
     assert trained(layer.freeze(keys="bias")).keys() == {"weight"}
 
 
+def test_a_module_argument_keeps_what_the_function_changes_in_it():
+    def step(model, x):
+        model.count += 1
+        return model(x)
+
+    eager, model = nn.Sequential(nn.BatchNorm(1)), nn.Sequential(nn.BatchNorm(1))
+    eager.count, model.count, compiled = mx.array(0), mx.array(0), counted(step)
+    for i in range(3):
+        assert_close(compiled(model, X[:, None] + i), get(step(eager, X[:, None] + i)))
+    assert_close(model.layers[0].running_mean, get(eager.layers[0].running_mean))
+    assert model.count == 3 and compiled.traces == 1
+
+
 def test_shapeless():
     f = counted(lambda x, y: mx.sigmoid(x) * y + 1, shapeless=True)
     g = counted(lambda x: x.reshape(-1) - x.mean(), shapeless=True)

@@ -19,6 +19,8 @@ struct Signature {
   std::string key;
   /// The key has their addresses, which no other object may get while it is in use.
   std::vector<nb::object> pinned;
+  /// The subclasses of dict, which a function gets as they are and so may change.
+  std::vector<nb::object> modules;
 
  private:
   void add_word(char kind, size_t word) {
@@ -52,6 +54,7 @@ struct Signature {
 
   /// What a module does depends on its class, its settings, its mode and the set of its frozen names.
   void add_attributes(nb::handle module) {
+    modules.push_back(nb::borrow(module));
     add_identity(module.type());
     const auto attributes = nb::borrow<nb::dict>(nb::getattr(module, "__dict__", nb::dict()));
     add_word('m', attributes.size());
@@ -70,10 +73,11 @@ struct Signature {
   }
 };
 
-/// What a replay must know: the form of the result, and how many of the outputs are in it.
+/// What a replay must know. The outputs are the result's arrays, then the state's, then perhaps the modules'.
 struct Note {
   std::shared_ptr<const nb::object> form;
   size_t result_count;
+  bool changes_modules;
   std::shared_ptr<const nb::object> pinned;
 };
 
@@ -99,14 +103,22 @@ nb::object call_compiled(CompileCache& cache, nb::handle fun, nb::handle state_i
     Substitution substitution(traced);
     const nb::object positional = substitution.argument(args), named = substitution.argument(kwargs);
     substitution.state(state_in);
+    const nb::object modules = nb::cast(signature.modules);
+    std::string modules_form, modules_form_after, state_form_after;
+    ArrayList before, after;
+    collect(modules, before, &modules_form);
+
     const nb::object value = call_back(fun, positional, named);
     CompileCache::Result result{arrays_of(value)};
-    result.note = std::make_shared<const Note>(Note{shared_with_cpp(skeleton(value)), result.outputs.size(),
-                                                    shared_with_cpp(nb::cast(signature.pinned))});
-    std::string form_after;
-    collect(state_out, result.outputs, &form_after);
+    collect(modules, after, &modules_form_after);
+    const bool changes_modules = !std::ranges::equal(before, after, {}, &array::node, &array::node);
+    result.note =
+        std::make_shared<const Note>(Note{shared_with_cpp(skeleton(value)), result.outputs.size(),
+                                          changes_modules, shared_with_cpp(nb::cast(signature.pinned))});
+    collect(state_out, result.outputs, &state_form_after);
+    if (changes_modules) result.outputs.insert(result.outputs.end(), after.begin(), after.end());
     // A replay could not make the state grow, as an optimizer's does in its first step.
-    result.repeatable = form_after == state_form;
+    result.repeatable = state_form_after == state_form && modules_form_after == modules_form;
     return result;
   };
   CompileCache::Result result;
@@ -115,12 +127,13 @@ nb::object call_compiled(CompileCache& cache, nb::handle fun, nb::handle state_i
     result = cache.call(std::move(key), inputs, record);
   }
 
-  const auto& [form, result_count, pinned] = *static_cast<const Note*>(result.note.get());
+  const auto& [form, result_count, changes_modules, pinned] = *static_cast<const Note*>(result.note.get());
   if (result.outputs.size() > result_count) {
     const ArrayList state(result.outputs.begin() + static_cast<ptrdiff_t>(result_count),
                           result.outputs.end());
     Substitution substitution(state);
     substitution.state(state_out);
+    if (changes_modules) substitution.state(nb::cast(signature.modules));
     substitution.keep();
   }
   return filled(*form, result.outputs);

@@ -256,6 +256,16 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, format):
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
 
 
+def test_saving_follows_a_link_to_a_file_that_is_not_there_yet(tmp_path):
+    for name, target in [("latest", "step"), ("step", "first"), ("loop", "loop")]:
+        (tmp_path / f"{name}.npy").symlink_to(f"{target}.npy")
+    mx.save(tmp_path / "latest.npy", mx.arange(3))
+    assert (tmp_path / "step.npy").is_symlink()
+    assert np.load(tmp_path / "first.npy").tolist() == [0, 1, 2]
+    with pytest.raises(mx.FileError, match="symbolic links"):
+        mx.save(tmp_path / "loop.npy", mx.arange(3))
+
+
 def test_saving_keeps_links_permissions_and_pipes(tmp_path):
     target, link, pipe = tmp_path / "target", tmp_path / "link.npy", tmp_path / "pipe.npz"
     target.touch(0o600)

@@ -63,6 +63,10 @@ Output::Output(const Destination& destination, std::string_view extension) {
 void Output::open_beside_target() {
   std::error_code error;
   target_ = std::filesystem::weakly_canonical(path_, error);
+  // That stops at a link to a file that is not there yet.
+  for (std::error_code absent; !error && std::filesystem::is_symlink(target_, absent);)
+    target_ = std::filesystem::weakly_canonical(
+        target_.parent_path() / std::filesystem::read_symlink(target_), error);
   if (error) fail_to("save", path_, error.value());
   std::random_device random;
   temporary_ = target_.parent_path() / fmt::format(".wootz-{:08x}{:08x}.tmp", random(), random());

@@ -334,6 +334,11 @@ def test_a_large_common_offset_costs_logits_no_accuracy(offset):
         assert_close(nn.losses.cross_entropy(x, targets), -expected[range(2), classes])
 
 
+def test_losses_of_integers_do_not_wrap():
+    dark, light = mx.array([1], mx.uint8), mx.array([200], mx.uint8)
+    assert nn.losses.l1_loss(dark, light) == 199 and nn.losses.mse_loss(dark, light) == 199**2
+
+
 def test_initializers():
     a, init = mx.zeros((200, 3, 100)), nn.init
     for values, deviation in [

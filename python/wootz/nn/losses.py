@@ -12,6 +12,11 @@ from wootz._precision import largest, narrowed, widened
 Reduction = Literal["none", "mean", "sum"]
 
 
+def _floats(x: mx.array) -> mx.array:
+    """Differences of integers could wrap."""
+    return widened(x) if mx.issubdtype(x.dtype, mx.inexact) else x.astype(mx.float32)
+
+
 def _reduced(loss: mx.array, reduction: Reduction, *inputs: mx.array) -> mx.array:
     if reduction not in ("none", "mean", "sum"):
         raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
@@ -35,7 +40,7 @@ def _weighted(name: str, loss: mx.array, weights: mx.array | None) -> mx.array:
 def _errors(name: str, predictions: mx.array, targets: mx.array) -> mx.array:
     # Broadcasting (n, 1) against (n,) is the usual way to train on nonsense without noticing.
     _require_shape(name, "targets", targets, predictions.shape)
-    return widened(predictions) - targets
+    return _floats(predictions) - targets
 
 
 def _one_hot_vjp(
@@ -54,7 +59,7 @@ def _pick(name: str, stored: mx.array, wide: mx.array, classes: mx.array, axis: 
     """
     stored, wide = mx.moveaxis(stored, axis, -1), mx.moveaxis(wide, axis, -1)
     _require_shape(name, "targets", classes, stored.shape[:-1])
-    picked = widened(mx.take_along_axis(stored, classes[..., None], -1)[..., 0])
+    picked = _floats(mx.take_along_axis(stored, classes[..., None], -1)[..., 0])
     pick = mx.custom_function(lambda _scores, _classes: picked)
     pick.vjp(_one_hot_vjp)
     scores: mx.array = pick(wide, classes)
@@ -72,7 +77,7 @@ def cross_entropy(
     """Of `softmax(logits)`, for targets that are classes, or probabilities like the logits."""
     if not 0 <= label_smoothing < 1:
         raise ValueError(f"cross_entropy: label_smoothing must be in [0, 1), got {label_smoothing}")
-    scores = widened(logits)
+    scores = _floats(logits)
     top = largest(scores, axis)
     if targets.ndim == logits.ndim:
         _require_shape("cross_entropy", "targets", targets, logits.shape)
@@ -90,7 +95,7 @@ def nll_loss(
     inputs: mx.array, targets: mx.array, axis: int = -1, reduction: Reduction = "none"
 ) -> mx.array:
     """Minus the log-probability that `inputs` gives each target class."""
-    return _reduced(-_pick("nll_loss", inputs, widened(inputs), targets, axis), reduction, inputs)
+    return _reduced(-_pick("nll_loss", inputs, _floats(inputs), targets, axis), reduction, inputs)
 
 
 def binary_cross_entropy(
@@ -102,7 +107,7 @@ def binary_cross_entropy(
 ) -> mx.array:
     """Of logits, or else of probabilities, whose logarithms then count as at least -100."""
     _require_shape("binary_cross_entropy", "targets", targets, inputs.shape)
-    x = widened(inputs)
+    x = _floats(inputs)
     if with_logits:
         loss = mx.logaddexp(0, x) - x * targets
     else:
@@ -143,12 +148,12 @@ def huber_loss(
     inputs: mx.array, targets: mx.array, delta: float = 1.0, reduction: Reduction = "none"
 ) -> mx.array:
     """Half the squared error up to `delta`, and its tangent beyond."""
-    return _reduced(_huber(widened(inputs) - targets, delta), reduction, inputs, targets)
+    return _reduced(_huber(_floats(inputs) - targets, delta), reduction, inputs, targets)
 
 
 def log_cosh_loss(inputs: mx.array, targets: mx.array, reduction: Reduction = "none") -> mx.array:
     """`log(cosh(error))`, without overflow."""
-    errors = widened(inputs) - targets
+    errors = _floats(inputs) - targets
     return _reduced(mx.logaddexp(errors, -errors) - math.log(2), reduction, inputs, targets)
 
 
@@ -162,7 +167,7 @@ def gaussian_nll_loss(
 ) -> mx.array:
     """For normal targets with means `inputs`. With `full`, it includes `log(2 pi) / 2`."""
     _require_shape("gaussian_nll_loss", "vars", vars, inputs.shape)
-    variance = mx.maximum(widened(vars), eps)
+    variance = mx.maximum(_floats(vars), eps)
     loss = mx.log(variance) + mx.square(_errors("gaussian_nll_loss", inputs, targets)) / variance
     loss = loss + math.log(2 * math.pi) if full else loss
     return _reduced(0.5 * loss, reduction, inputs, targets, vars)
@@ -172,14 +177,14 @@ def kl_div_loss(
     inputs: mx.array, targets: mx.array, axis: int = -1, reduction: Reduction = "none"
 ) -> mx.array:
     """The Kullback-Leibler divergence of `inputs` from `targets`, both log-probabilities."""
-    logs = widened(targets)
+    logs = _floats(targets)
     gaps = mx.where(mx.isneginf(logs), 0, logs - inputs)
     return _reduced(mx.sum(mx.exp(logs) * gaps, axis), reduction, inputs, targets)
 
 
 def hinge_loss(inputs: mx.array, targets: mx.array, reduction: Reduction = "none") -> mx.array:
     """`max(0, 1 - inputs * targets)`, for targets of 1 and -1."""
-    return _reduced(mx.maximum(1 - widened(inputs) * targets, 0), reduction, inputs, targets)
+    return _reduced(mx.maximum(1 - _floats(inputs) * targets, 0), reduction, inputs, targets)
 
 
 def margin_ranking_loss(
@@ -192,7 +197,7 @@ def margin_ranking_loss(
     """How far the first input is from leading by `margin`; where the target is -1, the second."""
     _require_shape("margin_ranking_loss", "inputs2", inputs2, inputs1.shape)
     _require_shape("margin_ranking_loss", "targets", targets, inputs1.shape)
-    loss = mx.maximum(margin - targets * (widened(inputs1) - inputs2), 0)
+    loss = mx.maximum(margin - targets * (_floats(inputs1) - inputs2), 0)
     return _reduced(loss, reduction, inputs1, inputs2, targets)
 
 
@@ -213,7 +218,7 @@ def triplet_loss(
     reduction: Reduction = "none",
 ) -> mx.array:
     """How far each positive is from being nearer its anchor than the negative, by `margin`."""
-    near, far = (_norm(widened(anchors) - x, axis, p, eps) for x in (positives, negatives))
+    near, far = (_norm(_floats(anchors) - x, axis, p, eps) for x in (positives, negatives))
     return _reduced(mx.maximum(near - far + margin, 0), reduction, anchors, positives, negatives)
 
 
@@ -221,6 +226,6 @@ def cosine_similarity_loss(
     x1: mx.array, x2: mx.array, axis: int = 1, eps: float = 1e-8, reduction: Reduction = "none"
 ) -> mx.array:
     """The cosine of the angle between the two, along an axis."""
-    a, b = widened(x1), widened(x2)
+    a, b = _floats(x1), _floats(x2)
     loss = mx.sum(a * b, axis) / mx.maximum(_norm(a, axis) * _norm(b, axis), eps)
     return _reduced(loss, reduction, x1, x2)

@@ -147,3 +147,12 @@ def test_errors(call, message):
 
 def test_the_array_apis_correction_may_be_a_whole_float():
     assert mx.var(mx.array([1.0, 3.0]), correction=1.0).item() == 2
+
+
+def test_numpy_data_keeps_its_digits_beside_float64():
+    one, tenth = mx.ones((1, 1), mx.float64), np.array([[0.1]])
+    products = [mx.inner, mx.outer, mx.vecdot, mx.kron, mx.tensordot, mx.matmul, mx.gather_mm]
+    results = [op(one, tenth) for op in [*products, mx.linalg.solve, mx.linalg.solve_triangular]]
+    results += [mx.convolve(one[0], [0.1]), mx.addmm(0.1, one, 0 * one)]
+    results += [op(one[None], tenth[None]) for op in (mx.conv1d, mx.conv_general)]
+    assert [each.item() for each in results] == [0.1] * len(results)

@@ -1,6 +1,7 @@
 #include "wootz/algebra.h"
 
 #include "bindings.h"
+#include "operands.h"
 
 namespace wootz::python {
 namespace {
@@ -21,18 +22,21 @@ void bind_contractions(nb::module_& module) {
       "subscripts"_a, "operands"_a, "The pairs that `einsum` would contract, and a summary of the work.");
   module.def(
       "tensordot",
-      [](const array& a, const array& b, const std::variant<int, std::pair<Axes, Axes>>& axes, Where s) {
+      [](nb::handle first, nb::handle second, const std::variant<int, std::pair<Axes, Axes>>& axes, Where s) {
+        const auto [a, b] = to_operands(first, second);
         const auto* lists = std::get_if<1>(&axes);
         return lists != nullptr ? tensordot(a, b, lists->first, lists->second, s)
                                 : tensordot(a, b, std::get<int>(axes), s);
       },
       "a"_a, "b"_a, "axes"_a = 2, WOOTZ_STREAM,
       "Sums products over a list of axes of each, or over that many at the end of `a` and the start of `b`.");
-  module.def("inner", inner, "a"_a, "b"_a, WOOTZ_STREAM, "Sums products over the last axis of each.");
-  module.def("outer", outer, "a"_a, "b"_a, WOOTZ_STREAM, "The outer product of the flattened arrays.");
-  module.def("vecdot", vecdot, "a"_a, "b"_a, "axis"_a = -1, WOOTZ_STREAM,
+  module.def("inner", on_operands(inner), "a"_a, "b"_a, WOOTZ_STREAM,
+             "Sums products over the last axis of each.");
+  module.def("outer", on_operands(outer), "a"_a, "b"_a, WOOTZ_STREAM,
+             "The outer product of the flattened arrays.");
+  module.def("vecdot", on_operands(vecdot), "a"_a, "b"_a, "axis"_a = -1, WOOTZ_STREAM,
              "`sum(conj(a) * b)` over one axis.");
-  module.def("kron", kron, "a"_a, "b"_a, WOOTZ_STREAM, "The Kronecker product.");
+  module.def("kron", on_operands(kron), "a"_a, "b"_a, WOOTZ_STREAM, "The Kronecker product.");
 }
 
 void bind_rearrangements(nb::module_& module) {

@@ -3,6 +3,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "bindings.h"
+#include "operands.h"
 
 namespace wootz::python {
 
@@ -16,7 +17,7 @@ void bind_linalg(nb::module_& core) {
       WOOTZ_STREAM,
       "A vector norm over one axis, or a matrix norm over two. By default, the root of the sum of squares.");
   core.attr("matrix_norm") = module.attr("norm");
-  module.def("cross", cross, "a"_a, "b"_a, "axis"_a = -1, WOOTZ_STREAM,
+  module.def("cross", on_operands(cross), "a"_a, "b"_a, "axis"_a = -1, WOOTZ_STREAM,
              "The cross product of vectors of 2 or 3 elements.");
   module.def("lu", lu, "a"_a, WOOTZ_STREAM, "`(p, L, U)`, such that `a == L[p] @ U`.");
   module.def("lu_factor", lu_factor, "a"_a, WOOTZ_STREAM,
@@ -39,10 +40,11 @@ void bind_linalg(nb::module_& core) {
   module.def("eig", eig, "a"_a, WOOTZ_STREAM,
              "The eigenvalues, and the eigenvectors as columns, in complex64.");
   module.def("eigvals", eigvals, "a"_a, WOOTZ_STREAM, "The eigenvalues that `eig` gives.");
-  module.def("solve", solve, "a"_a, "b"_a, WOOTZ_STREAM,
+  module.def("solve", on_operands(solve), "a"_a, "b"_a, WOOTZ_STREAM,
              "`x` such that `a @ x == b`, for one vector or for matrices `b`.");
-  module.def("solve_triangular", solve_triangular, "a"_a, "b"_a, nb::kw_only(), "upper"_a = false,
-             "stream"_a = nb::none(), "`solve` for the lower or the upper triangle of `a`.");
+  module.def("solve_triangular", on_operands(solve_triangular), "a"_a, "b"_a, nb::kw_only(),
+             "upper"_a = false, "stream"_a = nb::none(),
+             "`solve` for the lower or the upper triangle of `a`.");
   module.def("inv", inv, "a"_a, WOOTZ_STREAM, "The inverse.");
   module.def("tri_inv", tri_inv, "a"_a, "upper"_a = false, WOOTZ_STREAM,
              "The inverse of the lower or the upper triangle.");

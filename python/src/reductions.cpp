@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "operands.h"
 #include "refuse.h"
 
 namespace wootz::python {
@@ -45,14 +46,8 @@ void bind_reductions(nb::module_& module, nb::class_<array>& type) {
   define_spread(module, type, "std", wootz::std, "The standard deviation: the root of `var`.");
   define(module, type, "argmin", argmin, "The first position of the smallest element, or of a NaN.");
   define(module, type, "argmax", argmax, "The first position of the largest element, or of a NaN.");
-  module.def(
-      "array_equal",
-      [](nb::handle a, nb::handle b, bool equal_nan, Where s) {
-        const auto [x, y] = to_operands(a, b);
-        return array_equal(x, y, equal_nan, s);
-      },
-      "a"_a, "b"_a, "equal_nan"_a = false, WOOTZ_STREAM,
-      "Whether the shapes and all the elements are equal.");
+  module.def("array_equal", on_operands(array_equal), "a"_a, "b"_a, "equal_nan"_a = false, WOOTZ_STREAM,
+             "Whether the shapes and all the elements are equal.");
 }
 
 }  // namespace wootz::python

@@ -66,7 +66,7 @@ class RecentlyUsed {
     Pointer value;
     int64_t bytes;
   };
-  using Place = typename std::list<Entry>::iterator;
+  using Place = std::list<Entry>::iterator;
 
   Pointer drop(Place entry) {
     Pointer value = std::move(entry->value);

@@ -23,7 +23,8 @@ OPERAND(x) OPERAND(y) OPERAND(near1) OPERAND(row) OPERAND(col) OPERAND(flat) OPE
 OPERAND(taps) OPERAND(xyz) OPERAND(mask) OPERAND(rows) OPERAND(cols) OPERAND(along) OPERAND(bins)
 OPERAND(start) OPERAND(a) OPERAND(b) OPERAND(spd) OPERAND(picks) OPERAND(spans) OPERAND(w) OPERAND(token)
 OPERAND(heads) OPERAND(codes) OPERAND(scales) OPERAND(biases) OPERAND(fp8) OPERAND(i1) OPERAND(i2)
-OPERAND(i3) OPERAND(f1) OPERAND(f2) OPERAND(f3) OPERAND(f7) OPERAND(twin)
+OPERAND(i3) OPERAND(f1) OPERAND(f2) OPERAND(f3) OPERAND(f7) OPERAND(twin) OPERAND(labels) OPERAND(gates)
+OPERAND(spectra)
     // clang-format on
     int64_t m,
     n;
@@ -73,7 +74,7 @@ const Case kCases[] = {
   SAME(fast::rms_norm(x, row, 1e-5)) SAME(fast::layer_norm(x, row, row, 1e-5))
   AXIS(sort) AXIS(argsort) SAME(sort(flat)) SAME(argsort(flat)) SAME(median(flat)) SAME(topk(x, 2))
   SAME(partition(x, 1)) SAME(argpartition(x, 1)) SAME(searchsorted(edges, flat))
-  AS("unique(flat)", unique(flat).values) AS("unique_all(flat)", unique(flat))
+  AS("unique(flat)", unique(flat).values) AS("unique_all(flat)", unique(flat)) X(minmax)
 
   SAME(contiguous(transpose(x))) SAME(contiguous(flip(x, Axes{1}))) SAME(contiguous(tile(x, {1, 2})))
   SAME(contiguous(repeat(x, 2, 1))) SAME(concatenate({x, y}, 0)) SAME(concatenate({x, y}, 1))
@@ -102,12 +103,14 @@ const Case kCases[] = {
   SAME(gather_qmm(token, codes, scales, biases)) SAME(qqmm(token, w)) SAME(gather_qqmm(token, w))
   SAME(fast::scaled_dot_product_attention(heads, heads, heads, 1))
   AS("fast.rope(heads, 64, False, 1e4, 1, 0)", fast::rope(heads, 64, false, 1e4, 1, array(0)))
+  SAME(fast::cross_entropy(x, labels)) SAME(fast::gated_delta_update(heads, heads, heads, gates, gates))
 
   SPD(inv) SPD(det) SPD(slogdet) SPD(cholesky) SPD(qr) SPD(svd) SPD(eigh) SPD(eigvalsh) SPD(eig) SPD(eigvals)
   SPD(pinv) SPD(lu) SPD(lu_factor) SPD(tri_inv) SPD(cholesky_inv) SAME(linalg::solve(spd, b))
   SAME(linalg::solve_triangular(spd, b)) SAME(linalg::cross(xyz, xyz))
   X(fft::fft) X(fft::ifft) X(fft::rfft) X(fft::irfft) X(fft::fft2) X(fft::ifft2) X(fft::rfft2) X(fft::irfft2)
   X(fft::fftn) X(fft::ifftn) X(fft::rfftn) X(fft::irfftn) X(fft::fftshift) X(fft::ifftshift)
+  SAME(fft::stft(flat, 8)) SAME(fft::istft(spectra))
 
   SAME(fft::fftfreq(m * n)) SAME(fft::rfftfreq(m * n)) SAME(bartlett(m * n)) SAME(blackman(m * n))
   SAME(hamming(m * n)) SAME(hanning(m * n)) SAME(arange(m * n)) SAME(linspace(0, 1, m * n)) SAME(eye(m, n))

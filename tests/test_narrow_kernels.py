@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import wootz.core as mx
-from support import assert_close, assert_equal, get, put, sample, wide
+from support import assert_close, assert_equal, get, on_gpu, put, sample, wide
 
 # Around a round of bytes, a chunk of them, and the lengths at which rows are packed or turned.
 BYTE_CASES = [
@@ -136,6 +136,33 @@ def test_complex_sums(shape):
 
 @pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric"])
 def test_a_large_array_is_padded_in_one_pass(mode):
-    a = sample(np.random.default_rng(0), (60_000, 20), "uint8")
-    widths = [(2, 3), (25, 1)]
-    assert_equal(mx.pad(put(a, "uint8"), widths, mode), np.pad(a, widths, mode))
+    a = sample(np.random.default_rng(0), (20_000, 20), "uint8")
+    widths = [(2, 3), (3, 1)]
+    padded = mx.pad(put(a, "uint8"), widths, mode)
+    if not on_gpu():
+        assert sum(each.bytes_written for each in mx.planned_kernels(padded)) == padded.nbytes
+    assert_equal(padded, np.pad(a, widths, mode))
+
+
+@pytest.mark.each_target
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+def test_products_with_short_rows(dtype):
+    rng = np.random.default_rng(0)
+    for width in (2, 7, 8, 16, 17, 32, 33):
+        a = sample(rng, (2067, width), dtype)
+        for count in (1, 3):
+            right, left = sample(rng, (width, count), dtype), sample(rng, (count, 2067), dtype)
+            assert_close(put(a, dtype) @ put(right, dtype), wide(a) @ right)
+            assert_close(
+                put(left, dtype) @ put(a, dtype),
+                left @ a.astype(np.longdouble),
+                1,
+                abs(left) @ abs(a),
+            )
+        assert_close(put(right.T[0], dtype) @ put(a.T, dtype), wide(a) @ right[:, 0])
+
+
+@pytest.mark.parametrize("shape", [(3, 9), (40_000, 7), (40_000, 8), (10_000, 29)])
+def test_complex_products(shape):
+    a = np.exp(sample(np.random.default_rng(0), shape, "complex64") / 8)
+    assert_close(put(a, "complex64").prod(1), wide(a).prod(1), 16)

@@ -411,7 +411,7 @@ class Fused final : public CpuKernel {
 }  // namespace
 
 std::unique_ptr<CpuKernel> make_kernel(const FusedKernel& kernel, bool named) {
-  const FusedKernel plain = with_complex_ops(with_short_rows_unrolled(kernel));
+  const FusedKernel plain = with_complex_ops(with_short_rows_unrolled(with_counters_located(kernel)));
   const std::optional<FusedKernel> in_bytes = with_byte_folds(plain);
   return std::make_unique<Fused>(in_bytes && has_byte_tiling(*in_bytes) ? *in_bytes : plain, named);
 }

@@ -18,17 +18,20 @@ using ops::kWordBits;
 Formula e4m3_codes(const Formula& x) {
   constexpr int kLargest = 448, kSign = 128, kMantissaBits = 3;
   const bool wide = x.values.dtype() == float64;
-  const int mantissa_bits = wide ? 52 : 23;
+  const int mantissa_bits = wide ? 52 : 23, dropped = mantissa_bits - kMantissaBits;
   const auto bits = [&](const Formula& y) { return y.with(view(y.values, wide ? int64 : int32, y.stream)); };
-  const Formula size = where(abs(x) < kLargest, abs(x), x.number(kLargest));
-  const Formula lowest = bits(x.number(0x1p-6));
-  const Formula binade = maximum(bits(size) & bits(x.number(HUGE_VAL)), lowest);
+  const auto value = [&](const Formula& y) { return y.with(view(y.values, x.values.dtype(), y.stream)); };
+  const Formula whole = bits(x), infinity = bits(x.number(HUGE_VAL));
+  // As integers, magnitudes keep their order, with NaN last.
+  const Formula size = minimum(whole & (wide ? INT64_MAX : INT32_MAX), bits(x.number(kLargest)));
   // The last digit of this power of two is one step of the binade, so adding it rounds to a step.
-  const Formula rounder = x.with(view(binade.values, x.values.dtype(), x.stream)) *
-                          std::ldexp(1.0, mantissa_bits - kMantissaBits);
-  const Formula code =
-      bits(size + rounder) - bits(rounder) + ((binade - lowest) >> (mantissa_bits - kMantissaBits));
-  return where(bits(x) > bits(x.number(-HUGE_VAL)), code, code + kSign).as(uint32);
+  const Formula rounder =
+      (maximum(size, bits(x.number(0x1p-6))) & infinity) + (int64_t{dropped} << mantissa_bits);
+  const int lowest_exponent = (wide ? 1023 : 127) - 6 + dropped;
+  const Formula steps = bits(value(size) + value(rounder)) & 0xFF;
+  const Formula negative = whole.with(less_equal(whole.values, bits(x.number(-HUGE_VAL)).values, x.stream));
+  return (steps + ((rounder >> dropped) - (lowest_exponent << kMantissaBits))).as(uint32) +
+         negative.as(uint32) * kSign;
 }
 
 /// Ties go toward zero, which is never negative.

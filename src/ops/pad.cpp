@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "ops/families.h"
 #include "wootz/indexing.h"
 
@@ -27,25 +25,6 @@ array beyond_edge(const array& a, int axis, int64_t first, int64_t count, std::s
   return take(a, minimum(phase, subtract(array(period - repeats), phase, s), s), axis, s);
 }
 
-/// Pads the first of `axes` last. With `in_one_pass`, its margins are padded apart from the rest, so
-/// that no array is read again once it is made.
-array extended(const array& a, std::span<const int> axes, const Shape& before, const Shape& shape,
-               std::string_view mode, bool in_one_pass, Where s) {
-  if (axes.empty()) return a;
-  const int axis = axes[0];
-  const auto inside = [&](const array& x) {
-    return extended(x, axes.subspan(1), before, shape, mode, in_one_pass, s);
-  };
-  const array middle = inside(a);
-  const auto side = [&](int64_t first, int64_t count) {
-    const array margin = beyond_edge(in_one_pass ? a : middle, axis, first, count, mode, s);
-    return in_one_pass ? inside(margin) : margin;
-  };
-  return concatenate({side(-before[axis], before[axis]), middle,
-                      side(a.shape(axis), shape[axis] - before[axis] - a.shape(axis))},
-                     axis, s);
-}
-
 }  // namespace
 
 array pad(const array& a, const std::vector<std::pair<int64_t, int64_t>>& widths, std::string_view mode,
@@ -67,24 +46,19 @@ array pad(const array& a, const std::vector<std::pair<int64_t, int64_t>>& widths
     start.push_back(before);
     stop.push_back(before + a.shape(axis));
     shape.push_back(stop.back() + after);
-    if (before + after == 0) continue;
-    if (mode != "constant" && a.shape(axis) == 0)
-      fail(R"(pad: mode "{}" cannot extend axis {}, which is empty)", mode, axis);
-    padded.push_back(axis);
+    if (before + after > 0) padded.push_back(axis);
   }
   checked_element_count("pad", shape);
   if (padded.empty()) return a;
   const array filler = ops::broadcast_for("pad", "the constant", astype(constant, a.dtype(), s), shape, s);
 
-  // In one pass, each axis triples the pieces.
-  constexpr int64_t kFewestPerPiece = 1 << 17;
-  const bool in_one_pass = static_cast<double>(a.size()) >= kFewestPerPiece * std::pow(3, padded.size());
-  if (mode != "constant") return extended(a, padded, start, shape, mode, in_one_pass, s);
-
   array result = a;
   for (size_t i = padded.size(); i-- > 0;) {
     const int axis = padded[i];
+    if (mode != "constant" && a.shape(axis) == 0)
+      fail(R"(pad: mode "{}" cannot extend axis {}, which is empty)", mode, axis);
     const auto side = [&](int64_t first, int64_t last) {
+      if (mode != "constant") return beyond_edge(result, axis, first - start[axis], last - first, mode, s);
       Shape from = start, to = stop;
       from[axis] = first, to[axis] = last;
       return slice(filler, from, to, {}, s);

@@ -1,5 +1,4 @@
 #include "ops/quantize.h"
-#include "wootz/algebra.h"
 #include "wootz/quantized.h"
 #include "wootz/transforms.h"
 
@@ -67,8 +66,8 @@ struct QuantizedProduct {
     if (dtype == float64 || rows.size() == 0 || w.codes.size() == 0) {
       const array dense = ops::dequantized(w, dtype, s);
       // As a fused sum, one row has the matrix scaled in registers.
-      if (transpose && rows.shape(-2) == 1 && !lhs_indices && !rhs_indices)
-        return reshape(vecdot(rows, dense, -1, s), shape, s);
+      if (dtype == float64 && transpose && rows.shape(-2) == 1 && !lhs_indices && !rhs_indices)
+        return reshape(sum(multiply(rows, dense, s), Axes{-1}, false, s), shape, s);
       return gather_mm(rows, transpose ? swapaxes(dense, -1, -2, s) : dense, lhs_indices, rhs_indices, false,
                        s);
     }

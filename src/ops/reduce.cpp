@@ -89,13 +89,19 @@ class Reduction {
     return finds_position(reducer) ? second : ops::make_complex(reshape(best, result_, s_), second, s_);
   }
 
-  /// Multiplies the two halves of each axis until one element is left.
+  /// Multiplies a few parts of each axis, in one pass, until one element is left.
   array complex_product(array a) const {
+    // More parts save passes over memory, but take longer to record.
+    constexpr int64_t kMostParts = 8, kLarge = 1 << 18;
     for (int axis = 0; axis < a.ndim(); ++axis) {
       while (ops::has_axis(axes_, axis) && a.shape(axis) > 1) {
-        const int64_t half = a.shape(axis) / 2;
-        const std::vector<array> parts = split(a, Shape{half, 2 * half}, axis, s_);
-        a = concatenate({multiply(parts[0], parts[1], s_), parts[2]}, axis, s_);
+        const int64_t count = std::min(a.size() < kLarge ? 2 : kMostParts, a.shape(axis));
+        Shape ends;
+        for (int64_t i = 1; i <= count; ++i) ends.push_back(a.shape(axis) / count * i);
+        const std::vector<array> parts = split(a, ends, axis, s_);
+        array product = parts[0];
+        for (int64_t i = 1; i < count; ++i) product = multiply(product, parts[i], s_);
+        a = concatenate({product, parts.back()}, axis, s_);
       }
     }
     return reshape(a, result_, s_);

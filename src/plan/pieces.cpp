@@ -159,7 +159,13 @@ class Dissolver {
     for (const int index : users.writers) {
       if (!patchwork.add_writer(index, reads <= node.size)) return;
     }
-    if (patchwork.longest_run() < shortest_run(device)) return;
+    const auto only_copies = [&](int index) {
+      const Group& reader = parts_.groups[index];
+      return reader.outputs.size() == 1 &&
+             reader.terms[reader.original(reader.outputs[0].value)].instruction.kind == Kind::Load;
+    };
+    if (patchwork.longest_run() < shortest_run(device) && !std::ranges::all_of(users.readers, only_copies))
+      return;
     const size_t most = users.readers.size() + users.writers.size() +
                         std::min<size_t>(node.size / elements_per_kernel(device), kMaxPieces);
     std::vector<Group> boxes;

@@ -66,9 +66,10 @@ class Vectors final : public Method {
     // Dots keep a piece's vectors in L2; combinations keep its sums in L1. Both bound a sum's length.
     constexpr int64_t kLongestDot = 16384, kLongestCombination = 512, kMostSums = 4096,
                       kPieceElements = 1 << 17;
-    const int64_t longest = dots_ ? kLongestDot : kLongestCombination;
-    piece_depth = round_up(ceil_div(kernel.k, ceil_div(kernel.k, longest)), kLargestBlock);
     const int64_t outputs = matrix_is_a ? kernel.m : kernel.n;
+    // Short rows are combined in several sums, each of which is no longer.
+    const int64_t longest = dots_ ? kLongestDot : (outputs <= kShortRow ? 4 : 1) * kLongestCombination;
+    piece_depth = round_up(ceil_div(kernel.k, ceil_div(kernel.k, longest)), kLargestBlock);
     const int64_t most = dots_ ? std::min(ceil_div(kPieceElements, piece_depth), kMostSums) : kMostSums;
     int64_t across = ceil_div(outputs, most);
     // A few large pieces must come out even among the threads, as long as rows stay a page long.
@@ -143,7 +144,7 @@ class Vectors final : public Method {
         const double scale = dots_ ? scale_at(row, at) : scale_at(at, row);
         if (scale != 0) runs.push_back({at, std::min(at + block, length), scale});
       }
-      look_ahead(runs, ceil_div(kBytesAhead, block * item_), row_stride);
+      look_ahead(runs, ceil_div(kBytesAhead, std::clamp<int64_t>(length, 1, block) * item_), row_stride);
       join(runs);
       (dots_ ? code_.dot
              : code_.combine)({matrix + row * row_stride * item_, row_stride, std::min(band, rows - row),

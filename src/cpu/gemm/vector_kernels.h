@@ -10,6 +10,9 @@ namespace wootz::cpu {
 /// The most vectors that one pass over a matrix serves.
 inline constexpr int64_t kMaxVectors = 4;
 
+/// Rows up to this length have kernels that keep a whole row, or its sums, in registers.
+inline constexpr int64_t kShortRow = 32;
+
 /// A stretch of a matrix's rows that is not masked, and what it is scaled by.
 struct Run {
   int64_t begin, end;

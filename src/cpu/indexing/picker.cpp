@@ -2,6 +2,7 @@
 
 #include "cpu/copy.h"
 #include "cpu/indices.h"
+#include "cpu/pages.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/indexing/picker.cpp"
@@ -74,7 +75,11 @@ void add_indices(std::string_view op, const IndexOperand& operand, const char* b
     hn::StoreU(hn::MulAdd(index, stride, start ? base : hn::LoadU(d, offsets + i)), d, offsets + i);
   };
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) add(i, hn::LoadU(dt, data + i));
+  for (; i + kLanes <= count; i += kLanes) {
+    // The hardware's prefetcher rests while a batch is used.
+    prefetch_to_l2(data + i + count);
+    add(i, hn::LoadU(dt, data + i));
+  }
   if (i < count) add(i, hn::LoadN(dt, data + i, count - i));
   if (!hn::AllTrue(du, hn::Lt(highest, hn::BitCast(du, size)))) {
     find_fault(op, data, count, operand.axis_size);

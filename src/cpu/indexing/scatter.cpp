@@ -104,6 +104,8 @@ namespace {
 
 HWY_EXPORT(choose_update);
 
+constexpr int64_t kBytesInL2 = 512 << 10;
+
 Picker picker_for(const family::Scatter& family, const CallKernel& call) {
   Layout values = call.inputs[1].layout;
   GatherKernel picks =
@@ -123,7 +125,6 @@ class Scatter final : public CpuKernel {
         values_(call.inputs[1].buffer),
         out_(call.outputs[0].buffer),
         item_(static_cast<int64_t>(size_of(call.outputs[0].dtype))) {
-    constexpr int64_t kBytesInL2 = 512 << 10;
     far_ = element_count(call.outputs[0].shape) * item_ > kBytesInL2;
     // Short picks are worth sharing only if they miss the cache, and only among a few.
     constexpr int64_t kBytesPerShare = 1 << 17, kCachedBytes = 8 << 20, kSharesOfShortPicks = 4;
@@ -149,10 +150,17 @@ class Scatter final : public CpuKernel {
     };
     if (tasks >= shares_ && std::ranges::adjacent_find(spans, overlaps) == spans.end()) {
       parallel_for(tasks, [&](int64_t task) {
-        update(arguments, task * per_task, std::min(count, (task + 1) * per_task), -1);
+        // Picks that touch most lines of a short span get those faster in the order of memory.
+        const auto [lowest, highest] = spans[task];
+        const int64_t bytes = (highest - lowest) * item_;
+        const bool dense = bytes <= std::min(kBytesInL2, per_task * kCacheLine / 4);
+        for (int64_t at = 0; far_ && dense && at < bytes; at += kCacheLine)
+          prefetch_to_l2(arguments.buffers[out_] + lowest * item_ + at);
+        update(arguments, task * per_task, std::min(count, (task + 1) * per_task), -1, far_ && !dense);
       });
     } else {
-      parallel_for(shares_, [&](int64_t share) { update(arguments, 0, count, shares_ > 1 ? share : -1); });
+      parallel_for(shares_,
+                   [&](int64_t share) { update(arguments, 0, count, shares_ > 1 ? share : -1, far_); });
     }
   }
 
@@ -160,7 +168,7 @@ class Scatter final : public CpuKernel {
 
  private:
   /// Makes the picks from `first` to before `last`: those in one share, or all if that is -1.
-  void update(const Arguments& arguments, int64_t first, int64_t last, int64_t share) const {
+  void update(const Arguments& arguments, int64_t first, int64_t last, int64_t share, bool far) const {
     for (; first < last; first += Picker::kBatch) {
       Picker::Offsets to, from;
       int64_t batch = std::min(Picker::kBatch, last - first);
@@ -169,7 +177,7 @@ class Scatter final : public CpuKernel {
       if (!line) picker_.locate_beside(first, batch, from);
       if (share >= 0) batch = keep_share(share, to, from, batch);
       update_(picker_, arguments.buffers[out_], to, arguments.buffers[values_] + line.value_or(0) * item_,
-              line ? nullptr : from, batch, far_);
+              line ? nullptr : from, batch, far);
     }
   }
 

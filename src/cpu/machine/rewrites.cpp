@@ -110,6 +110,22 @@ FusedKernel with_short_rows_unrolled(FusedKernel kernel) {
   return pays ? unrolled(rows, passes) : kernel;
 }
 
+FusedKernel with_counters_located(FusedKernel kernel) {
+  if (!kernel.checks_indices()) return kernel;
+  for (Instruction& each : kernel.code) {
+    if (each.kind != Kind::Locate || kernel.code[each.args[0]].kind != Kind::Index) continue;
+    const Access counter = kernel.code[each.args[0]].access;
+    Strides strides = kernel.strides_of(counter);
+    const Reach reach = reach_of(kernel.shape, {strides, counter.offset});
+    if (reach.lowest < 0 || reach.highest >= each.axis_size) continue;
+    for (int64_t& stride : strides) stride *= each.axis_stride;
+    const Access scaled{-1, static_cast<int>(kernel.strides.size()), counter.offset * each.axis_stride};
+    kernel.strides.push_back(std::move(strides));
+    each = {.kind = Kind::Index, .dtype = each.dtype, .access = scaled};
+  }
+  return without_unused(std::move(kernel));
+}
+
 std::optional<FusedKernel> with_byte_folds(FusedKernel kernel) {
   bool folds = false;
   for (Instruction& each : kernel.code) {

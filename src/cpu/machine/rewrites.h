@@ -20,6 +20,9 @@ FusedKernel with_complex_ops(FusedKernel kernel);
 /// their own, where that pays. The result is then a map, which does once what those elements share.
 FusedKernel with_short_rows_unrolled(FusedKernel kernel);
 
+/// An index that only counts, and stays in range, needs no check. Such are those beside a `take_along_axis`.
+FusedKernel with_counters_located(FusedKernel kernel);
+
 /// Has extremes read bytes that were widened for them, if all the work along a row fits lanes of a byte.
 std::optional<FusedKernel> with_byte_folds(FusedKernel kernel);
 

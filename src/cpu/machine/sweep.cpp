@@ -1,6 +1,7 @@
 #include "cpu/machine/sweep.h"
 
 #include <cstring>
+#include <utility>
 
 #include "cpu/pages.h"
 
@@ -105,7 +106,7 @@ void Sweep::run(const Tile& tile) const {
     }
     const int64_t rest = near_end ? (lanes - head) & (width_ - 1) : 0;
     machine_.run(steps_.data(), ports.data(), head, lanes - rest, width_);
-    if (rest > 0) run_last_round(ports, lanes - rest, rest, tile);
+    if (rest > 0) run_last_round(ports, lanes - rest, rest, tile, line > 0 && aligned_ == 0);
     for (const int port : moving_) ports[port] += ports_[port].line_bytes;
   }
   for (const int index : staged_) {
@@ -120,14 +121,22 @@ bool Sweep::runs_over(const Port& port, const char* line, int64_t at, const Tile
   return line + (at + width_) * port.lane_bytes > tile.buffers[port.place.access.buffer] + port.end;
 }
 
-void Sweep::run_last_round(Pointers ports, int64_t at, int64_t count, const Tile& tile) const {
+void Sweep::run_last_round(Pointers& ports, int64_t at, int64_t count, const Tile& tile, bool again) const {
+  struct Replaced {
+    int index;
+    char* own;
+  };
+  SmallVector<Replaced> replaced;
   for (const int index : bounded_) {
     const Port& port = ports_[index];
     if (!runs_over(port, ports[index], at, tile)) continue;
-    std::memcpy(tile.scratch + port.stand_in, ports[index] + at * port.lane_bytes, count * port.lane_bytes);
-    ports[index] = tile.scratch + port.stand_in - at * port.lane_bytes;
+    if (!again || port.line_bytes != 0)
+      std::memcpy(tile.scratch + port.stand_in, ports[index] + at * port.lane_bytes, count * port.lane_bytes);
+    replaced.push_back(
+        {index, std::exchange(ports[index], tile.scratch + port.stand_in - at * port.lane_bytes)});
   }
   machine_.run(steps_.data(), ports.data(), at, at + count, width_);
+  for (const auto& [index, own] : replaced) ports[index] = own;
 }
 
 }  // namespace wootz::cpu

@@ -90,7 +90,8 @@ class Sweep {
   char* stage_in(const Port& port, const Tile& tile) const;
   /// Whether a round from `at` on would read beyond the end of the port's memory.
   bool runs_over(const Port& port, const char* line, int64_t at, const Tile& tile) const;
-  void run_last_round(Pointers ports, int64_t at, int64_t count, const Tile& tile) const;
+  /// With `again`, the line before had the same last round.
+  void run_last_round(Pointers& ports, int64_t at, int64_t count, const Tile& tile, bool again) const;
 
   Machine machine_{};
   /// Elements in one round of the machine.

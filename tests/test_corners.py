@@ -219,3 +219,13 @@ def test_ranges_and_limits_of_floats(dtype):
     assert mx.nan_to_num(put([-np.inf, 2, np.inf], dtype)).tolist() == [limits.min, 2, limits.max]
     for length in [5, 64, 5000]:
         assert get(mx.isnan(mx.softmax(mx.full(length, -np.inf, kind)))).all()
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+def test_the_gradient_of_arctan2_where_its_squares_do_not_fit(size):
+    of_a, of_b = mx.grad(mx.arctan2, (0, 1))(mx.array(3 * size), mx.array(4 * size))
+    np.testing.assert_allclose([of_a.item(), of_b.item()], [4 / 25 / size, -3 / 25 / size], 1e-6)
+
+
+def test_a_zeroth_power_is_flat_at_subnormals():
+    assert mx.grad(lambda x: (x**0).sum())(mx.array([1e-42, 0.0, 2.0])).tolist() == [0, 0, 0]

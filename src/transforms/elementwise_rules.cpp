@@ -28,7 +28,8 @@ std::optional<array> flat(const Point& /*p*/) { return std::nullopt; }
 std::optional<array> of_power(const Point& p) {
   const array one(1, p.a.dtype());
   // The guards are inside the formulas, so that no infinity meets a zero.
-  if (p.operand == 0) return p.t * (p.b * power(p.a, where(p.b == 0 && p.a == 0, one, p.b - 1)));
+  if (p.operand == 0)
+    return p.t * (p.b * power(p.a, where(p.b == 0 && (p.a == 0 || isinf(one / p.a)), one, p.b - 1)));
   return p.t * (p.y * log(where(p.a == 0, one, p.a)));
 }
 
@@ -40,6 +41,14 @@ std::optional<array> of_extreme(const Point& p, const array& first_wins) {
 std::optional<array> of_logaddexp(const Point& p) {
   const array lead = p.operand == 0 ? p.a - p.b : p.b - p.a;
   return p.t * sigmoid(where(isinf(p.a) && p.a == p.b, p.zero(), lead));
+}
+
+std::optional<array> of_arctan2(const Point& p) {
+  // Scaled, so that the squares neither overflow nor vanish.
+  const array larger = maximum(abs(p.a), abs(p.b));
+  const array scale = stop_gradient(where(isinf(larger), array(1, larger.dtype()), larger));
+  const array a = p.a / scale, b = p.b / scale;
+  return p.t * ((p.operand == 0 ? b : -a) / (a * a + b * b) / scale);
 }
 
 std::optional<array> of_where(const Point& p) {
@@ -97,7 +106,7 @@ constexpr auto kDerivatives = [] {
   WOOTZ_FORMULA(Maximum, of_extreme(p, p.y > p.b));
   WOOTZ_FORMULA(Minimum, of_extreme(p, p.y < p.b));
   WOOTZ_FORMULA(LogAddExp, of_logaddexp(p));
-  WOOTZ_FORMULA(Arctan2, p.t * (p.operand == 0 ? p.b : -p.a) / (p.a * p.a + p.b * p.b));
+  WOOTZ_FORMULA(Arctan2, of_arctan2(p));
   WOOTZ_FORMULA(Cast, p.t);
   WOOTZ_FORMULA(Where, of_where(p));
   WOOTZ_FORMULA(Real, across_part(p.t, false));

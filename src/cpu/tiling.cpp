@@ -10,7 +10,7 @@
 namespace wootz::cpu {
 namespace {
 
-// Tiles that are staged should stay in L1.
+// Tiles that are staged, or swept several times, should stay in L1.
 constexpr int64_t kStagedElements = 4096;
 // Other tiles are only as large as it takes to hide the cost of starting one.
 constexpr int64_t kDirectElements = 16384;
@@ -221,9 +221,7 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& set
     tiling.rows = std::min(rows, long_runs ? kTransposedRun / 2 : kTransposedRun);
     tiling.length = std::min(length, long_runs ? kUnalignedRun : rounds_that_fit(tiling.rows));
   } else {
-    const int64_t elements = per_lane * (staged     ? kStagedElements
-                                         : one_pass ? kDirectElements
-                                                    : 2 * kStagedElements);
+    const int64_t elements = per_lane * (one_pass && !staged ? kDirectElements : kStagedElements);
     tiling.length =
         std::min(length, one_pass ? std::min(elements, kLongestRun * setup.width()) : kLongestWholeRow);
     tiling.rows = std::clamp(elements / tiling.length, int64_t{1}, rows);

@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "operands.h"
 
 namespace wootz::python {
 namespace {
@@ -10,11 +11,7 @@ void define(nb::module_& module, const char* name, array (*op)(const array&, Whe
 template <class Result>
 void define(nb::module_& module, const char* name, Result (*op)(const array&, const array&, Where),
             const char* summary) {
-  const auto call = [op](nb::handle a, nb::handle b, Where s) {
-    const auto [x, y] = to_operands(a, b);
-    return op(x, y, s);
-  };
-  module.def(name, call, "a"_a, "b"_a, WOOTZ_STREAM, summary);
+  module.def(name, on_operands(op), "a"_a, "b"_a, WOOTZ_STREAM, summary);
 }
 
 array select(const ArrayLike& condition, nb::handle x, nb::handle y, Where s) {
@@ -31,12 +28,8 @@ array clip_between(const ArrayLike& a, nb::handle low, nb::handle high, Where s)
 
 template <class Op>
 void define_closeness(nb::module_& module, const char* name, Op op, const char* summary) {
-  const auto call = [op](nb::handle a, nb::handle b, double rtol, double atol, bool equal_nan, Where s) {
-    const auto [x, y] = to_operands(a, b);
-    return op(x, y, rtol, atol, equal_nan, s);
-  };
-  module.def(name, call, "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, nb::kw_only(), "equal_nan"_a = false,
-             "stream"_a = nb::none(), summary);
+  module.def(name, on_operands(op), "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, nb::kw_only(),
+             "equal_nan"_a = false, "stream"_a = nb::none(), summary);
 }
 
 }  // namespace

@@ -4,26 +4,23 @@
 
 #include <atomic>
 #include <bit>
-#include <cstring>
+#include <ranges>
 
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/util.h"
+#include "cpu/fold.h"
 #include "cpu/kernels.h"
 #include "cpu/machine/builder.h"
 #include "cpu/machine/rewrites.h"
 #include "cpu/prefetch.h"
 #include "cpu/threads.h"
-#include "cpu/tiling.h"
-#include "cpu/totals.h"
 
 namespace wootz::cpu {
 namespace {
 
 using Home = Place::Home;
 using Kind = Instruction::Kind;
-
-bool is_min_or_max(Reducer reducer) { return reducer == Reducer::Min || reducer == Reducer::Max; }
 
 /// A map has no rows to speak of, so nothing in it is done once a row.
 Passes passes_of(const FusedKernel& kernel) {
@@ -34,19 +31,6 @@ Passes passes_of(const FusedKernel& kernel) {
     passes.count = 1;
   }
   return passes;
-}
-
-/// Whether all that a kernel's rows are swept for is `any` or `all`, which one element can decide.
-bool only_seeks_truth(const FusedKernel& kernel, const Passes& passes) {
-  const auto may_stop = [&](const Instruction& each) {
-    if (each.kind != Kind::Reduce) return each.kind != Kind::Locate;
-    const Instruction& folded = kernel.code[each.args[0]];
-    return is_min_or_max(each.reducer) &&
-           (applies(folded, Op::Cast) && folded.dtype == int32 ? kernel.code[folded.args[0]] : folded)
-                   .dtype == bool_;
-  };
-  return passes.count == 1 && std::ranges::max(passes.store_pass) < 0 &&
-         std::ranges::all_of(kernel.code, may_stop);
 }
 
 class Fused final : public CpuKernel {
@@ -62,7 +46,6 @@ class Fused final : public CpuKernel {
         places_(kernel_.code.size()) {
     outer_ = kernel_.outer_shape();
     inner_ = tiling_.parts > 1 ? Shape{kernel_.shape.back()} : kernel_.inner_shape();
-    padded_rows_ = round_up(tiling_.rows, setup_.width());
     build();
   }
 
@@ -110,19 +93,6 @@ class Fused final : public CpuKernel {
  private:
   static constexpr int64_t kJoinsPerTask = 1 << 15;
 
-  /// One reduction, and the offsets of its pieces in scratch.
-  struct Fold {
-    int value;
-    int pass;
-    bool positions;
-    /// Its partial results lose nothing by running on from chunk to chunk.
-    bool carries;
-    FoldCode code;
-    TotalsCode totals_code;
-    /// What the machine adds to; what that comes to for each row of a tile; and for the whole row.
-    int64_t partials, position_partials, values, position_values, totals;
-  };
-
   /// A tile of rows.
   struct Rows {
     int64_t count;
@@ -132,55 +102,10 @@ class Fused final : public CpuKernel {
   int row_axis() const { return static_cast<int>(kernel_.outer_rank) - 1; }
   int inner_axis() const { return static_cast<int>(kernel_.shape.size()) - 1; }
 
-  /// A place with the given steps between rows and along a row, as the sweeps over elements see it.
-  Place in_scratch(int64_t offset, Dtype dtype, int64_t row_step, int64_t inner_step) const {
-    return {Home::Scratch, dtype,
-            tiling_.across ? TileStrides{inner_step, row_step} : TileStrides{row_step, inner_step}, offset};
-  }
-
-  int64_t add_scratch(int64_t elements, Dtype dtype) {
-    return scratch_.add(elements * static_cast<int64_t>(size_of(dtype)));
-  }
-
   void add_store(SweepBuilder& builder, const Store& store) {
     const bool past_cache = is_streamed(kernel_, store);
     streams_ = streams_ || past_cache;
     builder.store(store, past_cache);
-  }
-
-  void add_fold(SweepBuilder& builder, int value, int pass) {
-    const Instruction& reduce = kernel_.code[value];
-    const Dtype lane = kernel_.code[reduce.args[0]].dtype;
-    const int64_t per_vector = setup_.machine.vector_bytes / static_cast<int64_t>(size_of(lane));
-    Fold fold{value,
-              pass,
-              finds_position(reduce.reducer),
-              is_min_or_max(reduce.reducer) && !tiling_.packed,
-              fold_code(reduce.reducer, lane, setup_.lanes),
-              totals_code(reduce.reducer, lane)};
-    fold.values =
-        fold.positions || setup_.lanes == Lanes::Bytes ? add_scratch(padded_rows_, lane) : places_[value];
-    fold.totals = scratch_.add(tiling_.rows * static_cast<int64_t>(sizeof(Total)));
-    if (tiling_.packed) {
-      // The sweep only leaves the elements in scratch.
-      fold.partials =
-          add_scratch((tiling_.across ? tiling_.rows : padded_rows_) * tiling_.length + setup_.width(), lane);
-      builder.fold(reduce.args[0], reduce.reducer, setup_.machine.store(lane, setup_.lanes, false),
-                   {Home::Scratch, lane, {tiling_.across ? tiling_.rows : tiling_.length, 1}, fold.partials},
-                   {});
-      return folds_.push_back(fold);
-    }
-    fold.position_values = fold.positions ? add_scratch(padded_rows_, widened(lane)) : 0;
-    fold.partials = tiling_.across ? fold.values : add_scratch(tiling_.rows * per_vector, lane);
-    fold.position_partials = tiling_.across || !fold.positions ? fold.position_values
-                                                               : add_scratch(tiling_.rows * per_vector, lane);
-    const auto place = [&](int64_t offset) {
-      return in_scratch(offset, lane, tiling_.across ? 1 : per_vector, 0);
-    };
-    builder.fold(reduce.args[0], reduce.reducer, tiling_.across ? fold.code.across : fold.code.along,
-                 place(fold.partials),
-                 fold.positions ? std::optional(place(fold.position_partials)) : std::nullopt);
-    folds_.push_back(fold);
   }
 
   void build() {
@@ -209,12 +134,13 @@ class Fused final : public CpuKernel {
       read_in(kernel_.stores[i].value,
               passes_.store_pass[i] < 0 ? 2 * passes_.count : 2 * passes_.store_pass[i] + 1);
     }
-    const int64_t pitch = tiling_.across ? padded_rows_ : round_up(tiling_.length, setup_.width());
+    const int64_t padded_rows = round_up(tiling_.rows, setup_.width());
+    const int64_t pitch = tiling_.across ? padded_rows : round_up(tiling_.length, setup_.width());
     for (int i = 0; i < size; ++i) {
       if (!crosses[i] && code[i].kind != Kind::Reduce) continue;
       // A round to spare, for lines that start with a partial one.
       const int64_t elements =
-          passes_.per_row[i] ? padded_rows_ : pitch * (tiling_.across ? tiling_.length : tiling_.rows);
+          passes_.per_row[i] ? padded_rows : pitch * (tiling_.across ? tiling_.length : tiling_.rows);
       places_[i] =
           (passes_.per_row[i] ? scratch_ : kept_)
               .add((elements + setup_.width()) * static_cast<int64_t>(size_of(widened(code[i].dtype))));
@@ -230,18 +156,22 @@ class Fused final : public CpuKernel {
     for (int now = 0; now <= 2 * passes_.count; ++now) {
       const bool rows = now % 2 == 0;
       const int pass = now / 2;
+      if (rows) first_fold_.push_back(folds_.size());
       SweepBuilder builder(kernel_, rows ? row_setup_ : setup_, rows ? of_rows : of_elements, scratch_,
                            named_);
       for (const Prefetch& each : prefetches) {
         if (!rows && each.pass == pass) builder.prefetch(each.place);
       }
       for (int i = 0; i < size; ++i) {
-        if (code[i].kind == Kind::Reduce && stage[i] == now + 1) add_fold(builder, i, pass);
+        if (code[i].kind == Kind::Reduce && stage[i] == now + 1)
+          folds_.emplace_back(kernel_, i, places_[i], tiling_, setup_, scratch_, builder);
         if ((!crosses[i] && code[i].kind != Kind::Reduce) || stage[i] > now) continue;
         const Dtype lane = widened(code[i].dtype);
-        const Place place = rows                 ? Place{Home::Scratch, lane, {0, 1}, places_[i]}
-                            : passes_.per_row[i] ? in_scratch(places_[i], lane, 1, 0)
-                                                 : Place{Home::Given, lane, {pitch, 1}, places_[i]};
+        const Place place = rows ? Place{Home::Scratch, lane, {0, 1}, places_[i]}
+                            : passes_.per_row[i]
+                                ? Place{Home::Scratch, lane,
+                                        tiling_.across ? TileStrides{0, 1} : TileStrides{1, 0}, places_[i]}
+                                : Place{Home::Given, lane, {pitch, 1}, places_[i]};
         stage[i] == now&& crosses[i] ? builder.keep(i, place) : builder.provide(i, place);
       }
       for (size_t i = 0; i < kernel_.stores.size(); ++i) {
@@ -283,12 +213,8 @@ class Fused final : public CpuKernel {
   }
 
   Total* totals_of(const Tile& tile, size_t fold, int64_t unit, Total* parts) const {
-    if (parts == nullptr) return reinterpret_cast<Total*>(tile.scratch + folds_[fold].totals);
-    return parts + (unit * folds_.size() + fold) * tiling_.rows;
-  }
-
-  bool needs_totals(const Fold& fold) const {
-    return fold.values != places_[fold.value] || tiling_.chunks > 1;
+    return parts == nullptr ? folds_[fold].own_totals(tile.scratch)
+                            : parts + (unit * folds_.size() + fold) * tiling_.rows;
   }
 
   /// Sweeps one split of one tile of rows. With `parts`, its totals go there to be joined later.
@@ -303,73 +229,33 @@ class Fused final : public CpuKernel {
     const int64_t chunks_per_line = ceil_div(inner_.back(), tiling_.length);
     char* scratch = tile.scratch;
     for (int pass = 0; pass < passes_.count; ++pass) {
+      const auto folds = std::views::iota(first_fold_[pass], first_fold_[pass + 1]);
+      const auto totals = [&](size_t fold) { return totals_of(tile, fold, unit, parts); };
       sweep_rows(tile, rows, pass);
-      for (int64_t chunk = first; chunk < last; ++chunk) {
-        if (decider != nullptr && decider->load(std::memory_order_relaxed) != 0) break;
+      for (int64_t i = first; i < last && (decider == nullptr || *decider == 0); ++i) {
         SmallVector<int64_t, 8> offsets = rows.offsets;
-        const int64_t length = locate(chunk, inner_, outer_.size(), tiling_.length, offsets.data());
+        const Fold::Chunk chunk{rows.count,
+                                i / chunks_per_line * inner_.back() + i % chunks_per_line * tiling_.length,
+                                locate(i, inner_, outer_.size(), tiling_.length, offsets.data()), i == first};
         tile.offsets = offsets.data();
-        tile.given = scratch + kept_start_ + chunk * kept_.size();
-        tile.lines = tiling_.across ? length : rows.count;
-        tile.lanes = tiling_.across ? rows.count : length;
-        for (const Fold& fold : folds_) {
-          if (fold.pass == pass && !tiling_.packed && (chunk == first || !fold.carries))
-            reset(fold, scratch, rows.count);
-        }
+        tile.given = scratch + kept_start_ + i * kept_.size();
+        tile.lines = tiling_.across ? chunk.length : rows.count;
+        tile.lanes = tiling_.across ? rows.count : chunk.length;
+        for (const size_t fold : folds) folds_[fold].before_sweep(scratch, chunk);
         sweeps_[pass].run(tile);
         // Looking ever more rarely costs little, and at most doubles the work.
-        const bool looks =
-            decider != nullptr && std::has_single_bit(static_cast<uint64_t>(chunk - first + 1));
-        const int64_t start =
-            chunk / chunks_per_line * inner_.back() + chunk % chunks_per_line * tiling_.length;
-        for (size_t i = 0; i < folds_.size(); ++i) {
-          const Fold& fold = folds_[i];
-          if (fold.pass != pass || (fold.carries && chunk + 1 < last && !looks)) continue;
-          collapse(fold, scratch, length, rows.count);
-          if (!needs_totals(fold)) continue;
-          fold.totals_code.add(totals_of(tile, i, unit, parts), scratch + fold.values,
-                               scratch + fold.position_values, start, rows.count,
-                               chunk == first || fold.carries);
-        }
-        if (looks && is_decided(tile, unit, parts, rows.count)) *decider = split + 1;
+        const bool looks = decider != nullptr && std::has_single_bit(static_cast<uint64_t>(i - first + 1));
+        for (const size_t fold : folds)
+          folds_[fold].after_sweep(scratch, chunk, totals(fold), looks || i + 1 == last);
+        const auto is_decided = [&](size_t fold) {
+          return folds_[fold].is_decided(totals(fold), rows.count);
+        };
+        if (looks && std::ranges::all_of(folds, is_decided)) *decider = split + 1;
       }
-      for (size_t i = 0; i < folds_.size() && parts == nullptr; ++i) {
-        if (folds_[i].pass == pass && needs_totals(folds_[i]))
-          finish(folds_[i], totals_of(tile, i, unit, parts), scratch, rows.count);
-      }
+      if (parts != nullptr) return;
+      for (const size_t fold : folds) folds_[fold].finish(totals(fold), scratch, rows.count);
     }
-    if (parts == nullptr && split == 0) sweep_rows(tile, rows, passes_.count);
-  }
-
-  bool is_decided(const Tile& tile, int64_t unit, Total* parts, int64_t rows) const {
-    for (size_t i = 0; i < folds_.size(); ++i) {
-      const uint64_t open = kernel_.code[folds_[i].value].reducer == Reducer::Min ? 1 : 0;
-      const std::span totals(totals_of(tile, i, unit, parts), rows);
-      if (std::ranges::find(totals, open, &Total::bits) != totals.end()) return false;
-    }
-    return true;
-  }
-
-  /// Leaves one value for each row.
-  void collapse(const Fold& fold, char* scratch, int64_t length, int64_t rows) const {
-    if (tiling_.packed) {
-      (tiling_.across ? fold.code.packed_columns : fold.code.packed)(scratch + fold.partials, length,
-                                                                     scratch + fold.values, rows);
-    } else if (!tiling_.across) {
-      fold.code.collapse(scratch + fold.partials, scratch + fold.position_partials, scratch + fold.values,
-                         scratch + fold.position_values, rows);
-    }
-  }
-
-  void reset(const Fold& fold, char* scratch, int64_t rows) const {
-    const auto item = static_cast<int64_t>(size_of(kernel_.code[kernel_.code[fold.value].args[0]].dtype));
-    const int64_t count = tiling_.across ? rows : rows * setup_.machine.vector_bytes / item;
-    fold.code.reset(scratch + fold.partials, count);
-    if (fold.positions) std::memset(scratch + fold.position_partials, 0, count * item);
-  }
-
-  void finish(const Fold& fold, const Total* totals, char* scratch, int64_t rows) const {
-    fold.totals_code.finish(totals, scratch + places_[fold.value], kernel_.code[fold.value].dtype, rows);
+    if (split == 0) sweep_rows(tile, rows, passes_.count);
   }
 
   /// With a `decider`, the other splits may have no totals.
@@ -377,13 +263,12 @@ class Fused final : public CpuKernel {
     const Rows rows = rows_of(row_tile);
     sweep_rows(tile, rows, 0);
     for (size_t i = 0; i < folds_.size(); ++i) {
-      Total* totals =
-          totals_of(tile, i, row_tile * tiling_.splits + std::max<int64_t>(decider - 1, 0), parts);
-      for (int64_t split = 1; split < tiling_.splits && decider == 0; ++split) {
-        folds_[i].totals_code.join(totals, totals_of(tile, i, row_tile * tiling_.splits + split, parts),
-                                   rows.count);
-      }
-      finish(folds_[i], totals, tile.scratch, rows.count);
+      const auto totals = [&](int64_t split) {
+        return totals_of(tile, i, row_tile * tiling_.splits + split, parts);
+      };
+      for (int64_t split = 1; split < tiling_.splits && decider == 0; ++split)
+        folds_[i].join(totals(0), totals(split), rows.count);
+      folds_[i].finish(totals(std::max<int64_t>(decider - 1, 0)), tile.scratch, rows.count);
     }
     sweep_rows(tile, rows, 1);
   }
@@ -395,7 +280,6 @@ class Fused final : public CpuKernel {
   bool named_;
   bool stops_early_;
   Shape outer_, inner_;
-  int64_t padded_rows_ = 0;
   ScratchPlan scratch_;
   /// The values along a row that are kept, for one chunk. Each chunk has such a block in scratch.
   ScratchPlan kept_;
@@ -403,6 +287,8 @@ class Fused final : public CpuKernel {
   /// The offset, in either, of each value that has a place.
   std::vector<int64_t> places_;
   std::vector<Fold> folds_;
+  /// Where those of each pass start, and where the last end.
+  std::vector<size_t> first_fold_;
   /// One for each pass; and one for the rows before each pass and after the last.
   std::vector<Sweep> sweeps_, row_sweeps_;
   bool streams_ = false;

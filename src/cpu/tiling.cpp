@@ -6,6 +6,7 @@
 
 #include "core/util.h"
 #include "cpu/pages.h"
+#include "kernel/instructions.h"
 
 namespace wootz::cpu {
 namespace {

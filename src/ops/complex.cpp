@@ -1,6 +1,7 @@
 // complex64 as pairs of real ops, so that a back end only moves it, splits it and joins it.
 // Formulas run in float64, where no square of a float32 overflows or loses digits.
 
+#include <cmath>
 #include <numbers>
 
 #include "ops/common.h"
@@ -39,8 +40,11 @@ class Pair {
   }
   Pair constant(double x) const { return {number(x), number(0), s}; }
 
-  array magnitude() const { return root(norm()); }
-  array raised_magnitude(double by) const { return root(add(norm(), number(by), s)); }
+  array magnitude() const {
+    return where(logical_or(isinf(re, s), isinf(im, s), s), number(HUGE_VAL), wootz::sqrt(norm(), s), s);
+  }
+  /// NaN if either part is, even beside an infinite one.
+  array raised_magnitude(double by) const { return wootz::sqrt(add(norm(), number(by), s), s); }
 
   Pair sign() const {
     const array size = magnitude();
@@ -116,10 +120,6 @@ class Pair {
   static array number(double x) { return {x, float64}; }
   array times(const array& x, const array& y) const { return multiply(x, y, s); }
   array norm() const { return add(times(re, re), times(im, im), s); }
-  array root(const array& squares) const {
-    const array infinite = logical_or(isinf(re, s), isinf(im, s), s);
-    return where(infinite, number(std::numeric_limits<double>::infinity()), wootz::sqrt(squares, s), s);
-  }
   /// Keeps a zero imaginary part zero, where `x` might be infinity times zero.
   array unless_real(const array& x) const { return where(im, x, im, s); }
   Pair choose(const array& condition, const Pair& yes, const Pair& no) const {
@@ -204,7 +204,10 @@ array ops::complex_op(Op op, const array& a, const array* b, Stream stream) {
   if (op == Op::Multiply) return transforms::holomorphic(op, {a, *b}, product(a, *b, stream));
   const Pair z(a, stream);
   // A root is infinitely steep at 0. This much under it gives a gradient there, and changes no float32.
-  if (op == Op::Abs) return astype(z.raised_magnitude(0x1p-1000), float32, stream);
+  if (op == Op::Abs) {
+    return where(isinf(a, stream), array(HUGE_VALF), astype(z.raised_magnitude(0x1p-1000), float32, stream),
+                 stream);
+  }
   const array result = formula(op, z, b != nullptr ? Pair(*b, stream) : z).joined();
   return transforms::holomorphic(op, b != nullptr ? ArrayList{a, *b} : ArrayList{a}, result);
 }

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "ops/common.h"
+#include "ops/reduce.h"
 
 namespace wootz {
 namespace {
@@ -36,7 +36,8 @@ class Reduction {
 
   array prod(const array& a) const {
     if (length_ == 0) return ones(result_, widened(a.dtype()), s_);
-    return a.dtype() == complex64 ? complex_product(a) : node(Reducer::Prod, a);
+    return a.dtype() == complex64 ? reshape(ops::product_by_parts(a, axes_, s_), result_, s_)
+                                  : node(Reducer::Prod, a);
   }
 
   /// The sum over `length - less`, in the dtype of `a` widened to a float.
@@ -89,24 +90,6 @@ class Reduction {
     return finds_position(reducer) ? second : ops::make_complex(reshape(best, result_, s_), second, s_);
   }
 
-  /// Multiplies a few parts of each axis, in one pass, until one element is left.
-  array complex_product(array a) const {
-    // More parts save passes over memory, but take longer to record.
-    constexpr int64_t kMostParts = 8, kLarge = 1 << 18;
-    for (int axis = 0; axis < a.ndim(); ++axis) {
-      while (ops::has_axis(axes_, axis) && a.shape(axis) > 1) {
-        const int64_t count = std::min(a.size() < kLarge ? 2 : kMostParts, a.shape(axis));
-        Shape ends;
-        for (int64_t i = 1; i <= count; ++i) ends.push_back(a.shape(axis) / count * i);
-        const std::vector<array> parts = split(a, ends, axis, s_);
-        array product = parts[0];
-        for (int64_t i = 1; i < count; ++i) product = multiply(product, parts[i], s_);
-        a = concatenate({product, parts.back()}, axis, s_);
-      }
-    }
-    return reshape(a, result_, s_);
-  }
-
   std::string_view op_;
   Shape input_, kept_, result_;
   uint64_t axes_;
@@ -129,6 +112,23 @@ std::optional<Axes> as_axes(std::optional<int> axis) {
 }
 
 }  // namespace
+
+array ops::product_by_parts(array a, uint64_t axes, Where s) {
+  // More parts save passes over memory, but take longer to record.
+  constexpr int64_t kMostParts = 8, kLarge = 1 << 18;
+  for (int axis = 0; axis < a.ndim(); ++axis) {
+    while (has_axis(axes, axis) && a.shape(axis) > 1) {
+      const int64_t count = std::min(a.size() < kLarge ? 2 : kMostParts, a.shape(axis));
+      Shape ends;
+      for (int64_t i = 1; i <= count; ++i) ends.push_back(a.shape(axis) / count * i);
+      const std::vector<array> parts = split(a, ends, axis, s);
+      array product = parts[0];
+      for (int64_t i = 1; i < count; ++i) product = multiply(product, parts[i], s);
+      a = concatenate({product, parts.back()}, axis, s);
+    }
+  }
+  return a;
+}
 
 array sum(const array& a, const std::optional<Axes>& axes, bool keepdims, Where s) {
   return narrowed(Reduction("sum", a, axes, keepdims, s).sum(a), a, s);

@@ -1,15 +1,12 @@
 // Groups as fused kernels.
 
+#include "kernel/instructions.h"
 #include "plan/lower.h"
 
 namespace wootz::plan {
 namespace {
 
 using Kind = Instruction::Kind;
-
-bool applies(const Instruction& instruction, Op op) {
-  return instruction.kind == Kind::Apply && instruction.op == op;
-}
 
 /// Writes out a group's terms, each after its arguments.
 class FusedBuilder {
@@ -83,10 +80,7 @@ class FusedBuilder {
 /// Sweeps rows in the order in which their memory lies, unless a reduction reports positions.
 void follow_memory_in_rows(FusedKernel& kernel) {
   const Instruction* load = kernel.main_load();
-  const bool positions = std::ranges::any_of(kernel.code, [](const Instruction& each) {
-    return each.kind == Kind::Reduce && finds_position(each.reducer);
-  });
-  if (load == nullptr || positions) return;
+  if (load == nullptr || finds_positions(kernel)) return;
   const Strides& strides = kernel.strides_of(load->access);
   const auto rank = [&](size_t axis) { return strides[axis] == 0 ? INT64_MAX : std::abs(strides[axis]); };
   for (size_t axis = kernel.outer_rank + 1; axis < kernel.shape.size(); ++axis) {

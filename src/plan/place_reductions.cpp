@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/util.h"
+#include "kernel/instructions.h"
 #include "plan/partitioner.h"
 
 namespace wootz::plan {
@@ -126,19 +127,13 @@ bool Partitioner::unroll(int index, Request at, const Rows& rows, const Layout& 
       graph_.node(input).bytes() / 4 < facts_[input].source_bytes) {
     return false;
   }
-  constexpr Op kCombine[] = {Op::Add, Op::Multiply, Op::Minimum, Op::Maximum};
   const Dtype dtype = graph_.node(index).dtype;
   int total = -1;
   for (int64_t i = 0; i < length; ++i) {
     const Layout layout{starts.strides, starts.offset + offset_of(i, rows.shape, rows.along.strides)};
     const int element = request(input, at.group, layout, false);
     const int combined = i == 0 ? element : i + 1 == length ? at.term : group(at).add_term(dtype, layout);
-    if (i > 0) {
-      group(at).terms[combined].instruction = {.kind = Kind::Apply,
-                                               .dtype = dtype,
-                                               .op = kCombine[static_cast<int>(reducer)],
-                                               .args = {total, element, -1}};
-    }
+    if (i > 0) group(at).terms[combined].instruction = combination(reducer, dtype, total, element);
     total = combined;
   }
   return true;

@@ -1,5 +1,6 @@
 // The rules of views, concatenations, slice updates and reductions.
 
+#include "ops/reduce.h"
 #include "transforms/rules.h"
 
 namespace wootz::transforms {
@@ -70,17 +71,10 @@ struct Reduced {
 };
 
 /// A product as a tree of multiplications, whose derivatives of every order are right at zeros.
-ArrayFunction product_by_halves(const Site& at) {
+ArrayFunction product_as_tree(const Site& at) {
   return [&at](const ArrayList& inputs) {
-    array a = inputs[0];
-    for (const int axis : Reduced(at).axes) {
-      while (a.shape(axis) > 1) {
-        const int64_t half = a.shape(axis) / 2;
-        const ArrayList parts = split(a, Shape{half, 2 * half}, axis);
-        a = concatenate({parts[0] * parts[1], parts[2]}, axis);
-      }
-    }
-    return ArrayList{reshape(a, at.node.shape)};
+    return ArrayList{
+        reshape(ops::product_by_parts(inputs[0], at.primitive<Reduce>().axes, {}), at.node.shape)};
   };
 }
 
@@ -92,7 +86,7 @@ std::pair<array, array> ties(const array& input, const array& extreme, const Red
 
 void pull_reduce(const Backward& at) {
   const Reducer reducer = at.primitive<Reduce>().reducer;
-  if (reducer == Reducer::Prod) return pull_through(product_by_halves(at), at);
+  if (reducer == Reducer::Prod) return pull_through(product_as_tree(at), at);
   const Reduced reduced(at);
   const array t = reshape(at.cotangent(), reduced.kept);
   if (reducer == Reducer::Sum) return at.give(0, broadcast_to(t, at.inputs[0].shape()));
@@ -103,7 +97,7 @@ void pull_reduce(const Backward& at) {
 MaybeArrays push_reduce(const Forward& at) {
   const Reducer reducer = at.primitive<Reduce>().reducer;
   if (reducer == Reducer::Sum) return push_linear(at);
-  if (reducer == Reducer::Prod) return push_through(product_by_halves(at), at);
+  if (reducer == Reducer::Prod) return push_through(product_as_tree(at), at);
   const Reduced reduced(at);
   const auto [chosen, count] = ties(at.inputs[0], at.outputs[0], reduced);
   const array total = sum(where(chosen, *at.tangents[0], array(0, at.node.dtype)), reduced.axes, true);

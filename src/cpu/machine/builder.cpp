@@ -3,6 +3,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/util.h"
+#include "kernel/instructions.h"
 
 namespace wootz::cpu {
 namespace {
@@ -28,7 +29,7 @@ bool may_leave_dtype(Op op, Dtype dtype) {
 }
 
 bool is_square(const Instruction& each) {
-  return each.kind == Kind::Apply && each.op == Op::Multiply && each.args[0] == each.args[1];
+  return applies(each, Op::Multiply) && each.args[0] == each.args[1];
 }
 
 /// The arguments, once for each time that they are read.

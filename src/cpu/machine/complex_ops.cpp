@@ -3,6 +3,7 @@
 
 #include "cpu/machine/rewrites.h"
 #include "cpu/machine/step.h"
+#include "kernel/instructions.h"
 
 namespace wootz::cpu {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "cpu/machine/setup.h"
+#include "kernel/instructions.h"
 
 namespace wootz::cpu {
 namespace {
@@ -47,7 +48,6 @@ bool shares_work_in_rows(const FusedKernel& kernel, const Passes& passes) {
 }
 
 FusedKernel unrolled(const FusedKernel& kernel, const Passes& passes) {
-  constexpr Op kCombine[] = {Op::Add, Op::Multiply, Op::Minimum, Op::Maximum};
   const Shape row = kernel.inner_shape();
   const int length = static_cast<int>(element_count(row));
   FusedKernel map{.shape = kernel.outer_shape(), .outer_rank = kernel.outer_rank};
@@ -69,10 +69,7 @@ FusedKernel unrolled(const FusedKernel& kernel, const Passes& passes) {
     if (each.kind == Kind::Reduce) {
       int total = copy_of(each.args[0], 0);
       for (int element = 1; element < length; ++element) {
-        map.code.push_back({.kind = Kind::Apply,
-                            .dtype = each.dtype,
-                            .op = kCombine[static_cast<int>(each.reducer)],
-                            .args = {total, copy_of(each.args[0], element), -1}});
+        map.code.push_back(combination(each.reducer, each.dtype, total, copy_of(each.args[0], element)));
         total = static_cast<int>(map.code.size()) - 1;
       }
       last.push_back(total);

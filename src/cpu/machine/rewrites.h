@@ -8,10 +8,6 @@
 
 namespace wootz::cpu {
 
-inline bool applies(const Instruction& each, Op op) {
-  return each.kind == Instruction::Kind::Apply && each.op == op;
-}
-
 /// Complex sums, differences and products come as real ops on their parts. This makes each one op on
 /// complex64 again, with no need to split and join its operands. Elementwise, the bits are the same.
 FusedKernel with_complex_ops(FusedKernel kernel);

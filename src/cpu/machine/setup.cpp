@@ -17,12 +17,6 @@ bool has_byte_step(const FusedKernel& kernel, const Instruction& each) {
                  by_scalar ? Form::RightScalar : Form::RightInMemory) != nullptr;
 }
 
-bool finds_positions(const FusedKernel& kernel) {
-  return std::ranges::any_of(kernel.code, [](const Instruction& each) {
-    return each.kind == Kind::Reduce && finds_position(each.reducer);
-  });
-}
-
 bool is_streamed(const FusedKernel& kernel, const Store& store) {
   const auto item = static_cast<int64_t>(size_of(kernel.code[store.value].dtype));
   // With no large input to push it out, twice as much stays.

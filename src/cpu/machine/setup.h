@@ -27,7 +27,6 @@ struct MachineSetup {
 
 /// Whether the value can be had in lanes of a byte, if its arguments can.
 bool has_byte_step(const FusedKernel& kernel, const Instruction& each);
-bool finds_positions(const FusedKernel& kernel);
 /// Whether a store is so large that it should bypass the cache.
 bool is_streamed(const FusedKernel& kernel, const Store& store);
 

@@ -161,7 +161,11 @@ void copy_lines(T* to, int64_t to_line, const T* from, TileStrides f, int64_t li
   for (int64_t line = 0; line < lines; ++line, to += to_line, from += f.line) {
     if (f.lane == 1) {
       for (int64_t i = 0; i < whole; i += kWidth) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
-      if (whole < lanes) hn::StoreN(hn::LoadN(d, from + whole, lanes - whole), d, to + whole, lanes - whole);
+      // A last vector that overlaps the one before is faster than a masked one.
+      if (whole == 0)
+        hn::StoreN(hn::LoadN(d, from, lanes), d, to, lanes);
+      else if (whole < lanes)
+        hn::StoreU(hn::LoadU(d, from + lanes - kWidth), d, to + lanes - kWidth);
     } else if (f.lane == 0) {
       for (int64_t i = 0; i < lanes; i += kWidth) hn::StoreN(hn::Set(d, *from), d, to + i, lanes - i);
     } else {
@@ -252,6 +256,8 @@ void copy_runs(char* to, const char* from, const int64_t* offsets, int64_t item,
   if (bytes > 4 && bytes <= 8) return short_runs(integral_constant<size_t, 4>());
   if (bytes > 8 && bytes <= 16) return short_runs(integral_constant<size_t, 8>());
   if (bytes > 16 && bytes <= 32) return short_runs(integral_constant<size_t, 16>());
+  if (bytes > 32 && bytes < 64) return short_runs(integral_constant<size_t, 32>());
+  if (bytes > 64 && bytes < 128) return short_runs(integral_constant<size_t, 64>());
   for (int64_t i = 0; i < count; ++i) copy_run(to + i * bytes, start(i), bytes, start(i + ahead), past_cache);
 }
 

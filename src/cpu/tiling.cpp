@@ -27,7 +27,9 @@ constexpr int64_t kUnalignedRun = 1024;
 constexpr int64_t kSmallTile = 512;
 // A float32 lane adds up about this many values before they go to a double.
 constexpr int64_t kLongestRun = 128;
-// The cost, in additions, of a task that is worth handing to another thread.
+// Each split leaves a total for every row, which must be little beside what it read.
+constexpr int64_t kShortestSplit = 4 * kLongestRun;
+// The cost, in additions of 32 bits, of a task that is worth handing to another thread.
 constexpr int64_t kTaskWork = 1 << 18;
 // Splitting rows stops when there are this many units, enough for any machine.
 constexpr int64_t kEnoughUnits = 256;
@@ -199,6 +201,8 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& set
   });
   staged = staged || stages_counter(kernel, line_axis, lane_axis);
 
+  const int64_t task_elements = ceil_div(kTaskWork * static_cast<int64_t>(Lanes::Narrow),
+                                         work_per_element(kernel) * static_cast<int64_t>(setup.lanes));
   // A transposed tile is in L1 twice: as it came, and turned.
   const auto rounds_that_fit = [&](int64_t others) {
     return std::max(kStagedElements / 2 / others / width, int64_t{1}) * width;
@@ -213,6 +217,10 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& set
   } else if (tiling.across) {
     tiling.length = std::min(length, one_pass ? kLongestRun : 2 * kLongestRun);
     tiling.rows = std::min(rows, staged || !one_pass ? rounds_that_fit(tiling.length) : kStagedElements);
+    // Columns that are too short to split can still give two threads half each.
+    if (tiling.rows == rows && rows >= 4 * setup.width() && length < 2 * kShortestSplit &&
+        rows * length >= 2 * task_elements)
+      tiling.rows = round_up(rows / 2, setup.width());
   } else if (tiling.packed) {
     tiling.length = length;
     tiling.rows = std::min(
@@ -234,13 +242,11 @@ Tiling choose_tiling(FusedKernel& kernel, bool one_pass, const MachineSetup& set
                                         !tiling.across && tiling.rows == 1 && row_length <= kLongestKeptRow);
   if (tiling.across && tiling.packed) tiling.keeps = false;
   tiling.row_tiles = element_count(kernel.outer_shape()) / rows * ceil_div(rows, tiling.rows);
-  const int64_t tiles_per_task =
-      ceil_div(per_lane * kTaskWork, tiling.rows * tiling.parts * tiling.length * work_per_element(kernel));
+  const int64_t tiles_per_task = ceil_div(task_elements, tiling.rows * tiling.parts * tiling.length);
   if (map) {
     tiling.splits = tiling.chunks;
   } else if (one_pass) {
-    // Each split leaves a total for every row, which must be little beside what it read.
-    const int64_t fewest_chunks = std::max(tiles_per_task, ceil_div(4 * kLongestRun, tiling.length));
+    const int64_t fewest_chunks = std::max(tiles_per_task, ceil_div(kShortestSplit, tiling.length));
     tiling.splits =
         std::clamp(tiling.chunks / fewest_chunks, int64_t{1}, ceil_div(kEnoughUnits, tiling.row_tiles));
   }

@@ -130,7 +130,7 @@ class Pool {
         ++done;
       }
     }
-    if (done > 0 && (unfinished_ -= done) == 0) {
+    if (done > 0 && unfinished_.fetch_sub(done) == done) {
       ++jobs_finished_;
       jobs_finished_.notify_one();
     }

@@ -264,3 +264,15 @@ def test_a_map_of_transposed_arrays_keeps_their_order(order):
     first = doubled[0]
     mx.eval(doubled, first)
     assert_equal(first, turned[0] * 2)
+
+
+def test_the_borders_of_a_padded_image_do_not_have_its_colours_stored():
+    image = np.random.default_rng(0).integers(0, 256, (1100, 1100, 3), np.uint8)
+
+    def grey(xp, pixels):
+        x = pixels.astype(xp.float32) / 256
+        return xp.pad(x[..., 0] + 2 * x[..., 1] + x[..., 2], 2, mode="edge")
+
+    padded = grey(mx, put(image, "uint8"))
+    assert sum(kernel.bytes_written for kernel in mx.planned_kernels(padded)) < 2 * padded.nbytes
+    assert_equal(padded, grey(np, image))

@@ -182,7 +182,8 @@ bool Partitioner::recomputing_pays(int index, const Requests& requests) {
   if (node.bytes() / 8 >= facts.source_bytes &&
       evaluations <= size * std::min<int>(sweeps, kMaxRecomputations))
     return true;
-  if (requests.size() > kMaxRecomputations) return false;
+  // The borders of a padded array are many readers, but they repeat next to nothing.
+  if (requests.size() > kMaxRecomputations && evaluations - size > size / 8) return false;
   const bool chains = graph_[index].device == DeviceType::cpu && kernels == 1 && requests.size() > 1;
   return (evaluations - size) * static_cast<double>(facts.work) <=
          size * (chains ? kCachedStoreWork : kStoreWork) + kLaunchWork;

@@ -115,6 +115,27 @@ def test_mean_var_std(axis):
     assert_close(x.std(axis, keepdims=True), wide(a).std(axis, keepdims=True), 16)
 
 
+@pytest.mark.parametrize("count", [2**22 - 1, 2**22])
+@pytest.mark.parametrize("first", [1000, -1e6])
+def test_the_variance_of_a_long_array_far_from_zero(count, first):
+    a = sample(np.random.default_rng(0), count, "float32") + 1000
+    a[0] = first
+    x = put(a)
+    assert_close(x.var(ddof=1), wide(a).var(ddof=1), 16)
+    assert_close(
+        mx.grad(mx.var)(x),
+        2 * (wide(a) - wide(a).mean()) / count,
+        16,
+        1000 / count + abs(first) / count,
+    )
+
+
+def test_columns_that_are_not_adjacent():
+    a = sample(np.random.default_rng(0), (700, 1100), "int32")
+    for step in (-1, 2, -4, 5):
+        assert_equal(put(a, "int32")[:, ::step].sum(0), a[:, ::step].sum(0))
+
+
 def test_empty_arrays():
     x = mx.zeros((3, 0))
     assert x.sum(1).tolist() == [0, 0, 0] and x.prod(1).tolist() == [1, 1, 1]

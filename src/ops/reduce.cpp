@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "ops/reduce.h"
+#include "wootz/transforms.h"
 
 namespace wootz {
 namespace {
@@ -49,6 +50,16 @@ class Reduction {
   }
 
   array variance(const array& a, int ddof) const {
+    if (varies_in_one_pass(a)) {
+      // Measured from any one element, the squares exceed the variance `length_` times at most, which
+      // float64 has the digits for.
+      const array first = stop_gradient(slice(a, Shape(kept_.size(), 0), kept_, {}, s_), s_);
+      const array offset = subtract(astype(a, float64, s_), astype(first, float64, s_), s_);
+      const array total = sum(offset);
+      const array excess = multiply(total, divide(total, array(length_, float64), s_), s_);
+      return divide(subtract(sum(square(offset, s_)), excess, s_),
+                    array(std::max<int64_t>(length_ - ddof, 0), float64), s_);
+    }
     const array centre = keeping().average(a);
     const array deviation = subtract(a, centre, s_);
     if (a.dtype() != complex64) return average(square(deviation, s_), ddof);
@@ -70,6 +81,13 @@ class Reduction {
   }
 
  private:
+  /// On a GPU a longer row fits no registers, so a second pass would read it from memory again.
+  bool varies_in_one_pass(const array& a) const {
+    constexpr int64_t kLongRow = 1 << 22, kMostForFloat64 = int64_t{1} << 30;
+    return s_.device.type == DeviceType::gpu && a.dtype() == float32 && length_ >= kLongRow &&
+           length_ <= kMostForFloat64;
+  }
+
   array node(Reducer reducer, const array& a, std::optional<Dtype> dtype = {}) const {
     const array wide = astype(a, widened(a.dtype()), s_);
     if (length_ == 1) return reshape(wide, result_, s_);

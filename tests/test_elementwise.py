@@ -55,6 +55,15 @@ def all_pairs(dtype):
     return np.repeat(values, len(values)), np.tile(values, len(values))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_floor_division_beside_whole_quotients(dtype):
+    rng = np.random.default_rng(0)
+    b = rng.standard_normal(3000).astype(dtype)
+    a = b * np.rint(rng.standard_normal(3000) * 2.0 ** rng.integers(0, 24, 3000)).astype(dtype)
+    a = np.stack([np.nextafter(a, -np.inf), a, np.nextafter(a, np.inf)])
+    assert_equal(put(a, dtype) // put(b, dtype), a // b)
+
+
 def test_promotion_table():
     table = [line.split() for line in PROMOTION.strip().splitlines()]
     dtypes = dict(zip(table[0], mx.Dtype, strict=True))

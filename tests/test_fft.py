@@ -51,6 +51,8 @@ def test_every_short_length(kind):
         # Columns, in place and through a transpose.
         (3, 360, (67,)),
         (1, 64, (16,)),
+        (1, 127, (5,)),
+        (1, 131, (5,)),
         (2, 131, (17,)),
         (40, 150, (2,)),
     ],

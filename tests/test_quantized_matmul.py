@@ -73,6 +73,12 @@ def test_many_tiles(size, transpose):
     assert_quantized_product(*product_case(size, ("affine", 4, 32), "float16", transpose))
 
 
+@pytest.mark.parametrize("transpose", [True, False])
+@pytest.mark.parametrize("m", [150, 320, 321, 385, 449])
+def test_rows_that_fill_tiles_of_each_width(m, transpose):
+    assert_quantized_product(*product_case((m, 128, 8448), FOUR_BITS, "bfloat16", transpose))
+
+
 @pytest.mark.each_target
 @pytest.mark.parametrize("m", [1, 12, 150])
 def test_lines_of_an_odd_number_of_the_smallest_groups(m):

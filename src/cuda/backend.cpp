@@ -121,7 +121,7 @@ class CudaBackend final : public Backend {
   }
 
   void release(void* pointer, size_t /*bytes*/) override {
-    if (Gpu::lost_in_fork()) return;
+    if (lost_in_fork()) return;
     Gpu& gpu = Gpu::current();
     driver().cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(pointer), gpu.queue);
     gpu.has_freed = true;
@@ -156,7 +156,7 @@ class CudaBackend final : public Backend {
   std::shared_ptr<Marker> new_marker() override { return Gpu::current().new_marker(); }
 
   void synchronize() override {
-    if (Gpu::lost_in_fork()) return;
+    if (lost_in_fork()) return;
     const std::shared_lock guard(Gpu::current().recording_lock);
     // At exit, arrays may die after the driver has shut down, and with it all work.
     if (const CUresult status = driver().cuCtxSynchronize(); status != CUDA_ERROR_DEINITIALIZED)

@@ -107,11 +107,6 @@ class Factorization final : public Executable {
   int64_t matrix_at() const { return kBoundary + round_up(k_ * item_, kBoundary); }
   int64_t work_at() const { return matrix_at() + round_up(item_ * m_ * n_, kBoundary); }
 
-  static void copy(char* to, const char* from, int64_t bytes) {
-    check(driver().cuMemcpyDtoDAsync(on_device(to), on_device(from), bytes, Gpu::current().queue),
-          "copy a matrix");
-  }
-
   template <class T>
   static std::vector<T> read(const char* from, int64_t count) {
     std::vector<T> values(count);

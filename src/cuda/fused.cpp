@@ -4,8 +4,10 @@
 
 #include "core/util.h"
 #include "cuda/geometry.h"
+#include "cuda/launches.h"
+#include "cuda/sharing.h"
 #include "cuda/transpose.h"
-#include "cuda/writer.h"
+#include "kernel/instructions.h"
 
 namespace wootz::cuda {
 namespace {
@@ -46,17 +48,18 @@ class RowWriter {
     }
     out_.line("}}");
 
-    const std::string entry = passes_.reductions == 0 ? "wootz_map"
-                              : passes_.splittable()  ? "wootz_reduce"
-                                                      : "wootz_row";
-    const std::string header = fmt::format("#include \"{}.cuh\"\n", geometry_.clustered      ? "cluster"
-                                                                    : passes_.reductions > 0 ? "reduce"
-                                                                                             : "elementwise");
-    std::string attributes =
-        launch_bounds(geometry_.threads(), geometry_.clustered ? 1024 / geometry_.threads() : 0);
-    if (geometry_.clustered) attributes += fmt::format(" __cluster_dims__({})", geometry_.splits);
-    std::string source = out_.fields.source(header, out_.text, entry, attributes);
-    return {entry, std::move(source), std::move(out_.fields), geometry_.blocks(), geometry_.threads()};
+    const std::string_view entry = passes_.reductions + passes_.scans == 0 ? "map"
+                                   : passes_.splittable()                  ? "reduce"
+                                                                           : "row";
+    const std::string_view header = geometry_.clustered      ? "cluster.cuh"
+                                    : passes_.scans > 0      ? "scan.cuh"
+                                    : passes_.reductions > 0 ? "reduce.cuh"
+                                                             : "elementwise.cuh";
+    const int threads = geometry_.threads();
+    return make_launch(entry, header, std::move(out_.fields), out_.text, geometry_.blocks(), threads,
+                       geometry_.clustered ? Demands{.blocks_at_once = 1024 / threads,
+                                                     .cluster = static_cast<int>(geometry_.splits)}
+                                           : Demands{});
   }
 
  private:
@@ -80,7 +83,7 @@ class RowWriter {
 
   /// The values that outlive the loop which makes them. The others are locals, which compile faster.
   std::vector<bool> values_in_arrays() const {
-    std::vector<bool> needed(kernel_.code.size(), false);
+    std::vector<bool> needed(kernel_.code.size(), passes_.scans > 0);
     for (const Store& store : kernel_.stores) needed[store.value] = true;
     for (int pass = 0; pass < passes_.count; ++pass) {
       for (size_t i = 0; i < needed.size(); ++i) {
@@ -188,11 +191,51 @@ class RowWriter {
     return geometry_.abreast ? fmt::format("reducer::Several<{}, {}>", one, geometry_.vector) : one;
   }
 
+  /// The lanes whose runs lie end to end. A scan wants all the elements of a warp together.
+  int lanes_together() const { return passes_.scans > 0 ? std::min(geometry_.lanes, 32) : geometry_.lanes; }
+
+  /// Whether it divides every element of a long row by one number, whose reciprocal is worth keeping.
+  bool keeps_divisor(int value) const {
+    const Instruction& each = kernel_.code[value];
+    return applies(each, Op::Divide) && each.dtype == float32 && passes_.per_row[each.args[1]] &&
+           !geometry_.one_round && !geometry_.abreast;
+  }
+
+  /// Computes what `work` has of values `first` to before `last`, for element `j` of run `k`.
+  void compute(const std::vector<bool>& work, int first, int last, std::string_view real) {
+    for (int i = first; i < last; ++i) {
+      const Instruction& each = kernel_.code[i];
+      if (!work[i] || !each.is_computed()) continue;
+      out_.line("{}{} = {};", in_array_[i] ? "" : fmt::format("const {} ", type_name(each.dtype)), name(i),
+                keeps_divisor(i) ? fmt::format("divisor{}.divide({})", i, name(each.args[0]))
+                                 : applied(kernel_, i, namer(), real));
+    }
+  }
+
+  /// Makes a round's scans and all that comes before them. Returns the first value that is left to make.
+  int scan(const std::vector<bool>& work) {
+    const RowGeometry& g = geometry_;
+    int done = 0;
+    for (int i = 0; i < std::ssize(work); ++i) {
+      const Instruction& each = kernel_.code[i];
+      if (!work[i] || each.kind != Kind::Scan) continue;
+      each_run();
+      out_.unrolled("j", g.vector);
+      compute(work, std::exchange(done, i), i, "j < left");
+      out_.line("{} = j < left ? {} : 0;", name(i), name(each.args[0]));
+      out_.line("}}");
+      out_.line("}}");
+      out_.line("Scanner<reducer::{}, {}, {}, {}, false, {}, {}>{{{{lane, slot}}}}.scan<true>(v{});",
+                name_of(each.reducer), type_name(each.dtype), g.lanes, g.rows, g.packs, g.vector, i);
+    }
+    return done;
+  }
+
   /// Opens the loop over a thread's runs in one round.
   void each_run() {
     out_.unrolled("k", geometry_.packs);
     out_.line("const Index position = first + k * {0}, left = room - k * {0};",
-              geometry_.lanes * geometry_.vector);
+              lanes_together() * geometry_.vector);
     out_.unravel("position", kernel_.shape, kernel_.outer_rank, kernel_.shape.size());
     for (size_t i = 0; i < kernel_.strides.size(); ++i) {
       out_.line("const Index at{0} = row{0} + {1};", i,
@@ -206,10 +249,17 @@ class RowWriter {
     for (int i = 0; i < size; ++i) {
       if (reduces_in(i, pass)) out_.line("{} total{};", reducer_type(i), i);
     }
+    out_.line("{{");
+    for (int i = 0; i < size; ++i) {
+      if (work[i] && keeps_divisor(i))
+        out_.line("const op::KeptDivisor divisor{}({});", i, name(kernel_.code[i].args[1]));
+    }
     if (geometry_.one_round) {
-      out_.line("{{");
-      out_.line("const Index first = begin + {} * {};", geometry_.clustered ? "afresh(lane)" : "lane",
-                geometry_.vector);
+      const std::string run = geometry_.clustered ? "afresh(lane)"
+                              : passes_.scans == 0
+                                  ? "lane"
+                                  : fmt::format("(lane / 32 * {} + lane % 32)", 32 * geometry_.packs);
+      out_.line("const Index first = begin + {} * {};", run, geometry_.vector);
     } else {
       out_.line("#pragma unroll 1");
       out_.line("for (Index first = begin + lane * {}; first < end; first += {}) {{", geometry_.vector,
@@ -224,23 +274,19 @@ class RowWriter {
     // All of a round's loads are in flight before the first is used, or anything is stored.
     each_run();
     for (int i = 0; i < size; ++i) {
-      if (work[i] && !kernel_.code[i].is_computed() && (leader_[i] < 0 || leader_[i] == i)) load(i);
+      if (work[i] && kernel_.code[i].access.strides >= 0 && (leader_[i] < 0 || leader_[i] == i)) load(i);
     }
     // A cluster has the registers for that only while it keeps nothing.
+    int scanned = 0;
     if (!geometry_.clustered || pass == 0) {
       out_.line("}}");
+      scanned = scan(work);
       each_run();
     }
     const bool masked = geometry_.masked;
     if (!masked) out_.line("if (left <= 0) continue;");
     out_.unrolled("j", geometry_.vector);
-    for (int i = 0; i < size; ++i) {
-      const Instruction& each = kernel_.code[i];
-      if (work[i] && each.is_computed()) {
-        out_.line("{}{} = {};", in_array_[i] ? "" : fmt::format("const {} ", type_name(each.dtype)), name(i),
-                  applied(kernel_, i, namer(), runs_.ragged || masked ? "j < left" : "true"));
-      }
-    }
+    compute(work, scanned, size, runs_.ragged || masked ? "j < left" : "true");
     for (int i = 0; i < size; ++i) {
       if (!reduces_in(i, pass)) continue;
       out_.line("{}{}{}{}.take({}, position + j);", runs_.ragged || masked ? "if (j < left) " : "",
@@ -258,6 +304,7 @@ class RowWriter {
       if (reduces_in(i, pass) && kernel_.code[i].reducer == Reducer::Sum)
         out_.line("total{0}.join(part{0});", i);
     }
+    if (!geometry_.one_round) out_.line("}}");
     out_.line("}}");
   }
 
@@ -315,7 +362,8 @@ Launch fused_launch(const FusedKernel& kernel, int64_t& workspace_bytes, bool cl
 
 Recipe make_recipe(const FusedKernel& kernel, const Target& target) {
   Recipe recipe{.checks = kernel.checks_indices() ? "take" : ""};
-  recipe.launches.push_back(fused_launch(kernel, recipe.workspace_bytes, target.is_hopper()));
+  for (const FusedKernel& each : with_shared_work(kernel))
+    recipe.launches.push_back(fused_launch(each, recipe.workspace_bytes, target.is_hopper()));
   return recipe;
 }
 

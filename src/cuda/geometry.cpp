@@ -8,6 +8,7 @@
 #include "core/buffer.h"
 #include "core/util.h"
 #include "cuda/target.h"
+#include "kernel/instructions.h"
 
 namespace wootz::cuda {
 namespace {
@@ -78,10 +79,7 @@ RowGeometry for_map(const FusedKernel& kernel, int64_t rows, int64_t length) {
 
 /// How many neighbouring rows a thread can load and store at once.
 int rows_abreast(FusedKernel kernel) {
-  if (std::ranges::any_of(kernel.code, [](const Instruction& each) {
-        return each.kind == Kind::Reduce && finds_position(each.reducer);
-      }))
-    return 1;
+  if ((*main_strides(kernel))[kernel.outer_rank - 1] != 1 || finds_positions(kernel)) return 1;
   for (size_t i = 0; i < kernel.strides.size(); ++i) {
     // What belongs to a whole row is moved one element at a time.
     if (!kernel.varies_in_row({.strides = static_cast<int>(i)})) std::ranges::fill(kernel.strides[i], 0);
@@ -131,6 +129,34 @@ RowGeometry along_rows(const FusedKernel& kernel, int64_t length, bool one_pass)
   }
   geometry.rows = std::max(kBlock / geometry.lanes, 1);
   return geometry;
+}
+
+/// One round, in as few warps as will do.
+RowGeometry for_scans(const FusedKernel& kernel, int64_t length) {
+  constexpr int kElements = kLongestFusedScan / kLargestBlock;
+  RowGeometry geometry{.vector = vector_width(kernel, 4)};
+  geometry.packs = power_of_two(ceil_div(length, 32 * geometry.vector), kElements / geometry.vector);
+  geometry.lanes = power_of_two(ceil_div(length, geometry.round()), kLargestBlock);
+  geometry.rows = std::max(kBlock / geometry.lanes, 1);
+  return geometry;
+}
+
+/// Whether neighbouring threads should take neighbouring rows. If so, the axis that they should follow
+/// becomes the last of the outer ones.
+bool arrange_across(FusedKernel& kernel) {
+  // Further apart than this, the elements of a warp share no sectors of memory.
+  constexpr int64_t kLongestStep = 4;
+  const Strides* strides = main_strides(kernel);
+  if (strides == nullptr || std::abs(strides->back()) == 1 || kernel.outer_rank == 0) return false;
+  const auto step = [](int64_t stride) { return stride == 0 ? INT64_MAX : std::abs(stride); };
+  const auto nearest =
+      std::ranges::min_element(strides->begin(), strides->begin() + kernel.outer_rank, {}, step);
+  if (step(*nearest) <= kLongestStep && step(*nearest) < step(strides->back())) {
+    kernel.move_axis(nearest - strides->begin(), kernel.outer_rank - 1);
+    return true;
+  }
+  // If every row reads the same scattered elements, a warp across rows reads each just once.
+  return distinct_elements(kernel.shape, *strides) <= element_count(kernel.inner_shape());
 }
 
 /// A row that is too long for one block's registers may fit in those of a cluster.
@@ -218,19 +244,11 @@ RowGeometry choose_rows(FusedKernel& kernel, bool clusters) {
   if (map) kernel.outer_rank = kernel.shape.size() - 1;
   const int64_t rows = element_count(kernel.outer_shape());
   const int64_t length = element_count(kernel.inner_shape());
-  const bool one_pass = Passes(kernel).splittable();
-
-  bool across = false;
-  if (const Strides* strides = main_strides(kernel);
-      !map && strides != nullptr && std::abs(strides->back()) != 1) {
-    const size_t adjacent =
-        std::find(strides->begin(), strides->begin() + kernel.outer_rank, 1) - strides->begin();
-    // If every row reads the same scattered elements, a warp across rows reads each just once.
-    across =
-        adjacent < kernel.outer_rank || (rows > 1 && distinct_elements(kernel.shape, *strides) <= length);
-    if (adjacent < kernel.outer_rank) kernel.move_axis(adjacent, kernel.outer_rank - 1);
-  }
+  const Passes passes(kernel);
+  const bool one_pass = passes.splittable(), scans = passes.scans > 0;
+  const bool across = !map && !scans && arrange_across(kernel);
   RowGeometry geometry = map      ? for_map(kernel, rows, length)
+                         : scans  ? for_scans(kernel, length)
                          : across ? across_rows(kernel, rows, length, one_pass)
                                   : along_rows(kernel, length, one_pass);
   if (clusters && !one_pass && !across) spread_over_cluster(geometry, length);

@@ -110,7 +110,6 @@ Gpu& Gpu::current() {
   return *gpu;
 }
 
-bool Gpu::lost_in_fork() { return forked; }
 bool lost_in_fork() { return forked; }
 
 bool has_reached(const Fence& fence) {

@@ -5,6 +5,7 @@
 #include <shared_mutex>
 #include <vector>
 
+#include "cuda/backend.h"
 #include "cuda/libraries.h"
 #include "cuda/target.h"
 #include "kernel/backend.h"
@@ -29,8 +30,6 @@ class Gpu {
  public:
   /// Makes its context current on this thread. Throws if there is no GPU, or in a forked child.
   static Gpu& current();
-  /// True in a child of a process that had started the GPU, where CUDA cannot be called.
-  static bool lost_in_fork();
 
   int attribute(CUdevice_attribute which) const;
   std::shared_ptr<Marker> new_marker();

@@ -12,7 +12,7 @@ class Graph final : public Executable {
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
   ~Graph() override {
-    if (!Gpu::lost_in_fork()) driver().cuGraphExecDestroy(graph_);
+    if (!lost_in_fork()) driver().cuGraphExecDestroy(graph_);
   }
 
   std::shared_ptr<const Fence> launch(const Arguments& /*arguments*/) const override {

@@ -1,6 +1,5 @@
 #include "cuda/quantize.h"
 
-#include <cstring>
 #include <numeric>
 
 #include "core/buffer.h"
@@ -61,9 +60,8 @@ Recipe make_recipe(const family::Hadamard& family, const CallKernel& call, const
   out.fields.buffer("in", rows.dtype, rows.buffer, rows.layout.offset);
   out.fields.buffer("out", result.dtype, result.buffer, 0);
   out.index("count", count);
-  out.fields.computed(
-      "scale", "f64", sizeof(double), sizeof(double),
-      [scale = family.scale](char* to, const Arguments&) { std::memcpy(to, &scale, sizeof scale); });
+  const double scale = family.scale;
+  out.fields.values<double>("scale", "f64", {&scale, 1});
   out.line("__forceinline__ void run() const {{ hadamard::transform<{}, {}>(in, out, count, scale); }}",
            length, alignment_of(rows.dtype, rows.layout) == kBufferAlignment);
   return {{make_launch("hadamard", "hadamard.cuh", std::move(out.fields), out.text,

@@ -72,7 +72,7 @@ Launch write_scan(const family::Scan& family, const FusedKernel& map, int input,
     out.unrolled("k", g.packs);
     out.line("const Index i2 = first + scan.place(k), left = live ? end - i2 : 0;");
     for (size_t i = 0; i < map.strides.size(); ++i)
-      out.line("const Index at{} = {};", i, out.offset(fmt::format("stride{}", i), map.strides[i], 0, 3));
+      out.line("const Index at{} = {};", i, out.offset(strides_name(i), map.strides[i], 0, 3));
   };
   const auto is_read = [&](int value) { return map.code[value].access.strides >= 0; };
   const ValueName name = [&](int value) {
@@ -89,21 +89,21 @@ Launch write_scan(const family::Scan& family, const FusedKernel& map, int input,
     if (is_read(i)) runs.load(i);
   }
   out.line("}}");
-  out.line("{} x[{}][{}];", lane, g.packs, g.vector);
+  out.line("Pack<{}, {}> x[{}];", lane, g.vector, g.packs);
   each_run();
   out.unrolled("j", g.vector);
   for (int i = 0; i <= input; ++i) {
     if (map.code[i].kind == Kind::Apply)
       out.line("const {} v{} = {};", type_name(map.code[i].dtype), i, applied(map, i, name));
   }
-  out.line("x[k][j] = j < left ? {} : Scan::identity();", name(input));
+  out.line("x[k].of[j] = j < left ? {} : Scan::identity();", name(input));
   out.line("}}");
   out.line("}}");
   out.line("scan.scan<{}>(x);", family.inclusive);
   if (stores) {
     each_run();
     out.line("if (left <= 0) continue;");
-    runs.store(0, [&](int value) { return applied(map, value, [](int) { return "x[k][j]"; }); });
+    runs.store(0, [&](int value) { return applied(map, value, [](int) { return "x[k].of[j]"; }); });
     out.line("}}");
   }
   out.line("}}");

@@ -2,6 +2,7 @@
 
 #include "cuda/geometry.h"
 #include "cuda/launches.h"
+#include "cuda/staging.h"
 
 namespace wootz::cuda {
 namespace {
@@ -71,7 +72,7 @@ class SortRecipe {
                     threads, lanes, each);
     recipe_.launches.push_back(make_launch("sort", "sort_network.cuh", std::move(fields), members,
                                            ceil_div(rows_, threads / lanes), threads,
-                                           threads * each / 32 * 33 * network_item()));
+                                           {threads * each / 32 * 33 * network_item()}));
   }
 
   void by_radix() {
@@ -89,7 +90,7 @@ class SortRecipe {
     std::vector<Place> statuses;
     statuses.reserve(deals);
     for (int i = 0; i < deals; ++i) statuses.push_back(reserve(rows_ * tiles * kDigits * count_bytes));
-    clear_workspace();
+    recipe_.launches.push_back(clear_launch(recipe_.workspace_bytes / 4, {kWorkspaceBuffer, uint32}));
 
     const int64_t parts = std::min(ceil_div(length_, kCountedAtOnce), ceil_div(kEnoughBlocks, rows_));
     for (int byte = selects ? item_ : 1; byte-- > 0;) {
@@ -130,21 +131,8 @@ class SortRecipe {
           "  void run() const {{ radix::deal<{}, {}, {}, {}>(*this); }}\n", keys_, selects, kDealers, each);
       recipe_.launches.push_back(
           make_launch("deal", "sort_radix.cuh", std::move(fields), members, rows_ * tiles, kDealers,
-                      kDealers * each * (item_ + (family_.positions ? count_bytes : 0)), 2));
+                      {kDealers * each * (item_ + (family_.positions ? count_bytes : 0)), 2}));
     }
-  }
-
-  /// Zeroes all that has been reserved so far.
-  void clear_workspace() {
-    constexpr int kThreads = 256;
-    Fields fields(wide_);
-    fields.pointer("words", "Word<16>", Late::Workspace);
-    fields.index("count", recipe_.workspace_bytes / 16);
-    recipe_.launches.push_back(
-        make_launch("clear", "types.cuh", std::move(fields),
-                    "  void run() const {\n    const Index at = Index(blockIdx.x) * blockDim.x + "
-                    "threadIdx.x;\n    if (at < count) words[at] = {};\n  }\n",
-                    ceil_div(recipe_.workspace_bytes / 16, kThreads), kThreads));
   }
 
   const family::Sort& family_;

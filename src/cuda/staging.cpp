@@ -1,6 +1,6 @@
 #include "cuda/staging.h"
 
-#include "core/util.h"
+#include "cuda/launches.h"
 
 namespace wootz::cuda {
 namespace {
@@ -25,11 +25,8 @@ Launch map_launch(const Shape& shape, const Operand& to, const Strides& source,
 }  // namespace
 
 Operand reserve(Recipe& recipe, Dtype dtype, const Shape& shape) {
-  // What the libraries' widest accesses need.
-  constexpr int64_t kAlignment = 256;
   const auto item = static_cast<int64_t>(size_of(dtype));
-  const int64_t start = round_up(recipe.workspace_bytes, kAlignment);
-  recipe.workspace_bytes = round_up(start + element_count(shape) * item, kAlignment);
+  const int64_t start = reserve_workspace(recipe, element_count(shape) * item);
   return {kWorkspaceBuffer, dtype, {row_major_strides(shape), start / item}};
 }
 

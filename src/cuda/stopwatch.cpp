@@ -20,7 +20,7 @@ Stopwatch::Stopwatch() {
 }
 
 Stopwatch::~Stopwatch() {
-  if (Gpu::lost_in_fork()) return;
+  if (lost_in_fork()) return;
   for (CUevent each : spares_) driver().cuEventDestroy(each);
   for (CUevent each : marks_) driver().cuEventDestroy(each);
 }

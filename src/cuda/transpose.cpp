@@ -4,7 +4,7 @@
 
 #include "core/util.h"
 #include "cuda/geometry.h"
-#include "cuda/writer.h"
+#include "cuda/launches.h"
 
 namespace wootz::cuda {
 
@@ -77,9 +77,8 @@ Launch write_transpose(const FusedKernel& kernel) {
     out.line("if (inside) out{}[{}] = v{};", i, at(kernel.stores[i].access), kernel.stores[i].value);
   out.line("}}");
   out.line("}}");
-  std::string source = out.fields.source("#include \"elementwise.cuh\"\n", out.text, "wootz_transpose",
-                                         launch_bounds(kThreads));
-  return {"wootz_transpose", std::move(source), std::move(out.fields), element_count(tiles), kThreads};
+  return make_launch("transpose", "elementwise.cuh", std::move(out.fields), out.text, element_count(tiles),
+                     kThreads);
 }
 
 }  // namespace wootz::cuda

@@ -55,6 +55,11 @@ std::string applied(const FusedKernel& kernel, int value, const ValueName& name_
     return fmt::format("{0} ? checked({1}, size{2}, &watch.seen) * pitch{2} : 0", real, name_of(a), value);
   if (instruction.kind == Kind::Pick)
     return fmt::format("{} ? in{}[{}] : {}{{}}", real, value, name_of(a), type_name(instruction.dtype));
+  if (instruction.op == Op::Threefry && c >= 0) {
+    const auto& [key, counter, none] = kernel.code[c].args;
+    return fmt::format("{0} == {2} && {1} == {3} ? {4} : op::threefry_rarely({0}, {1})", name_of(a),
+                       name_of(b), name_of(key), name_of(counter), name_of(c));
+  }
   if (instruction.op == Op::Where) return fmt::format("{} ? {} : {}", name_of(a), name_of(b), name_of(c));
   if (instruction.op == Op::Bitcast)
     return fmt::format("op::view<{}>({})", type_name(instruction.dtype), name_of(a));
@@ -81,13 +86,9 @@ void declare_operands(const FusedKernel& kernel, Fields& fields) {
       fields.index(fmt::format("pitch{}", i), each.axis_stride);
     }
     if (each.kind == Kind::Scalar) fields.scalar(name, each.dtype, each.scalar);
-    if (each.kind == Kind::Index) {
-      const auto start = [offset = each.access.offset](char* to, const Arguments&) {
-        *reinterpret_cast<int64_t*>(to) = offset;
-      };
-      fields.computed(name, fmt::format("Counter<{}>", type_name(each.dtype)), sizeof(int64_t),
-                      sizeof(int64_t), start);
-    }
+    if (each.kind == Kind::Index)
+      fields.values<int64_t>(name, fmt::format("Counter<{}>", type_name(each.dtype)),
+                             {&each.access.offset, 1});
   }
   for (size_t i = 0; i < kernel.stores.size(); ++i) {
     const Store& store = kernel.stores[i];

@@ -42,11 +42,6 @@ class Writer {
   std::vector<std::string> named_;
 };
 
-inline std::string launch_bounds(int threads, int blocks_at_once = 0) {
-  return fmt::format("__launch_bounds__({}{})", threads,
-                     blocks_at_once > 0 ? fmt::format(", {}", blocks_at_once) : "");
-}
-
 inline std::string strides_name(size_t strides) { return fmt::format("stride{}", strides); }
 
 /// Names a value of a fused kernel where it is used.

@@ -83,14 +83,16 @@ array split(const array& key, int64_t count, Where s) { return bits({count, 2}, 
 array bits(const Shape& shape, Key key, Where s) {
   if (key) check_key("random", *key);
   const auto count = static_cast<uint64_t>(checked_element_count("random", shape));
-  // Block i has the counter (i, i + half), and its words go to those two places. Each place computes
-  // its block for itself, so that nothing is stored.
+  // Block i has the counter (i, i + half), and its words go to those two places. Each place asks for
+  // its block itself, so that nothing is stored. A GPU's thread takes both places (cuda/sharing.h).
   const uint64_t half = (count + 1) / 2;
-  const array place = astype(ops::iota(static_cast<int64_t>(count), s), uint64, s);
-  const array is_first = less(place, word(half), s);
-  array counter = add(add(place, left_shift(place, word(32), s), s),
-                      where(is_first, word(half << 32), word(-half), s), s);
-  if (count % 2 == 1) counter = where(equal(place, word(half - 1), s), place, counter, s);
+  const Dtype narrow = count <= UINT32_MAX ? uint32 : uint64;
+  const array place = astype(ops::iota(static_cast<int64_t>(count), s), narrow, s), middle(half, narrow);
+  const array is_first = less(place, middle, s);
+  // In the first half the difference wraps.
+  const array number = minimum(place, subtract(place, middle, s), s), wide = astype(number, uint64, s);
+  array counter = add(multiply(wide, word(1 + (uint64_t{1} << 32)), s), word(half << 32), s);
+  if (count % 2 == 1) counter = where(equal(number, array(half - 1, narrow), s), wide, counter, s);
   const array block = ops::apply(
       Op::Threefry, uint64, {(key ? packed(*key, s) : next_key(s)).node(), counter.node()}, to_stream(s));
   return reshape(astype(where(is_first, block, right_shift(block, word(32), s), s), uint32, s), shape, s);

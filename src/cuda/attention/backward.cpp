@@ -31,7 +31,7 @@ class Backward {
     common_.divisor("heads", problem.q.shape[1]);
     common_.divisor("notes_per_head", notes_ / heads_);
     common_.workspace("notes", fmt::format("attention::Notes<{}>", type_name(sum_)),
-                      reserve(recipe_, notes_ * (4 * kNoted * size_of(sum_) + 16)));
+                      reserve_workspace(recipe_, notes_ * (4 * kNoted * size_of(sum_) + 16)));
   }
 
   Recipe make() && {
@@ -44,7 +44,7 @@ class Backward {
 
  private:
   void add_notes(int64_t cleared) {
-    recipe_.launches.push_back(common_.launch("attention_gradients.cuh", "wootz_attention_notes",
+    recipe_.launches.push_back(common_.launch("attention_gradients.cuh", "attention_notes",
                                               fmt::format("write_notes<Kernel, {}>(*this);", cleared),
                                               {notes_, 8 * kNoted}));
   }
@@ -61,18 +61,18 @@ class Backward {
     const int64_t splits = std::max<int64_t>(std::min(room, steps / kLeastSteps), 1);
     const int64_t split_keys = splits > 1 ? problem_.matrices * problem_.keys : 0;
     source.workspace("k_parts", type_name(sum_),
-                     reserve(recipe_, splits * split_keys * problem_.depth * size_of(sum_)));
+                     reserve_workspace(recipe_, splits * split_keys * problem_.depth * size_of(sum_)));
     source.workspace("v_parts", type_name(sum_),
-                     reserve(recipe_, splits * split_keys * problem_.width * size_of(sum_)));
+                     reserve_workspace(recipe_, splits * split_keys * problem_.width * size_of(sum_)));
     // Beside q and the cotangent there are the sums for q.
     const int64_t matrix_bytes = 2 * problem_.rows * (problem_.depth + problem_.width) * size_of(dtype_);
     grid.blocks =
         std::min(grid.blocks, source.items(problem_.matrices, tiles, splits, matrix_bytes) * slices);
-    recipe_.launches.push_back(source.launch(header, "wootz_attention_by_keys", body, grid));
+    recipe_.launches.push_back(source.launch(header, "attention_by_keys", body, grid));
     if (splits == 1) return;
     constexpr int kThreads = 256;
     recipe_.launches.push_back(
-        source.launch(header, "wootz_attention_add", "add_splits(*this);",
+        source.launch(header, "attention_add", "add_splits(*this);",
                       {ceil_div(split_keys * std::max(problem_.depth, problem_.width), kThreads), kThreads}));
   }
 
@@ -84,7 +84,8 @@ class Backward {
     const int64_t squares = ceil_div(features, kLine), queries = squares == 1 ? 128 : 64;
     // As many as fit.
     const int64_t key_stages = squares == 1 ? 2 : 1, stages = squares == 1 ? 2 : squares == 2 ? 3 : 1;
-    common_.workspace("q_sums", "f32", reserve(recipe_, notes_ * squares * kSquare * sizeof(float)));
+    common_.workspace("q_sums", "f32",
+                      reserve_workspace(recipe_, notes_ * squares * kSquare * sizeof(float)));
     add_notes(squares * kSquare);
 
     Source source = common_;
@@ -99,7 +100,7 @@ class Backward {
                 kKeys, queries, 1,
                 {target_.multiprocessors, 3 * kGroupThreads, kHopperSharedBytes + kBarrierBytes, 1});
     recipe_.launches.push_back(common_.launch(
-        kHeader, "wootz_attention_round", fmt::format("round_query_gradients<Kernel, {}>(*this);", squares),
+        kHeader, "attention_round", fmt::format("round_query_gradients<Kernel, {}>(*this);", squares),
         {notes_, static_cast<int>(128 * squares)}));
   }
 
@@ -131,7 +132,7 @@ class Backward {
         ceil_div(problem_.keys * (problem_.depth + problem_.width) * item, problem_.group);
     grid.blocks = common_.items(heads_, ceil_div(problem_.queries, own), 1, head_bytes) * depth_slices;
     recipe_.launches.push_back(
-        common_.launch(kHeader, "wootz_attention_by_queries", pass + "::by_queries(*this);", grid));
+        common_.launch(kHeader, "attention_by_queries", pass + "::by_queries(*this);", grid));
   }
 
   const AttentionProblem& problem_;

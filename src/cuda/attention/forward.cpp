@@ -119,7 +119,7 @@ void summarize_mask(const AttentionProblem& problem, Recipe& recipe, Source& use
   Shape distinct;
   for (size_t axis = 0; axis < 3; ++axis)
     distinct.push_back(mask.layout.strides[axis] == 0 ? 1 : mask.shape[axis]);
-  const int64_t rows = element_count(distinct), start = reserve(recipe, rows * kSummaryBytes);
+  const int64_t rows = element_count(distinct), start = reserve_workspace(recipe, rows * kSummaryBytes);
   const Strides strides = broadcast_strides(distinct, {mask.shape[0], mask.shape[1], mask.shape[2]});
   Source source(problem);
   for (Source* each : {&source, &user})
@@ -127,7 +127,7 @@ void summarize_mask(const AttentionProblem& problem, Recipe& recipe, Source& use
   source.index("items", rows);
   source.divisor("mask_heads", distinct[1]);
   source.divisor("mask_queries", distinct[2]);
-  recipe.launches.push_back(source.launch("attention.cuh", "wootz_attention_mask", "summarize_mask(*this);",
+  recipe.launches.push_back(source.launch("attention.cuh", "attention_mask", "summarize_mask(*this);",
                                           {ceil_div(rows, kRowsPerBlock), kGroupThreads}));
 }
 
@@ -155,9 +155,10 @@ Recipe forward_recipe(const AttentionProblem& problem, const Target& target) {
   const int64_t pitch = round_up(problem.width, kJoinedFeatures);
   const int64_t split_rows = splits > 1 ? problem.matrices * problem.rows : 0;
   source.index("part_pitch", pitch);
-  source.workspace("part_sums", type_name(sum), reserve(recipe, split_rows * splits * pitch * size_of(sum)));
+  source.workspace("part_sums", type_name(sum),
+                   reserve_workspace(recipe, split_rows * splits * pitch * size_of(sum)));
   source.workspace("part_totals", fmt::format("attention::Total<{}>", type_name(sum)),
-                   reserve(recipe, split_rows * splits * 2 * size_of(sum)));
+                   reserve_workspace(recipe, split_rows * splits * 2 * size_of(sum)));
 
   if (choice->hopper) {
     source.claims();
@@ -169,7 +170,7 @@ Recipe forward_recipe(const AttentionProblem& problem, const Target& target) {
     source.divisor("slices", choice->slices);
   }
   source.add_launches(recipe, choice->hopper ? "attention_hopper.cuh" : "attention_portable.cuh",
-                      choice->hopper ? "wootz_attention_hopper" : "wootz_attention", choice->body,
+                      choice->hopper ? "attention_hopper" : "attention", choice->body,
                       {blocks, choice->threads, choice->shared_bytes, choice->blocks_at_once},
                       "join_splits(*this);",
                       ceil_div(split_rows * pitch / kJoinedFeatures, choice->threads / 32));

@@ -5,7 +5,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/util.h"
-#include "cuda/libraries.h"
+#include "cuda/tensor_map.h"
 
 namespace wootz::cuda {
 
@@ -48,11 +48,6 @@ int64_t panel_bytes(int64_t rows, int64_t columns, Dtype dtype) {
 }
 
 int64_t boxed_bytes(int64_t rows, int64_t features) { return rows * round_up(features, kLine) * 2; }
-
-int64_t reserve(Recipe& recipe, int64_t bytes) {
-  constexpr int64_t kCacheLine = 128;
-  return std::exchange(recipe.workspace_bytes, round_up(recipe.workspace_bytes + bytes, kCacheLine));
-}
 
 int64_t Source::checked(int64_t value) {
   // Kernels add a few of these together in 32 bits. Offsets have 64.
@@ -129,17 +124,9 @@ void Source::tensor_map(std::string_view name, const Tensor& tensor, int64_t pos
   }
   const std::array<cuuint32_t, 4> box{kLine, cuuint32_t(group > 0 ? group : positions),
                                       cuuint32_t(group > 0 ? positions : 1), 1};
-  const auto encode = [=, buffer = tensor.buffer, offset = 2 * tensor.layout.offset](
-                          char* to, const Arguments& arguments) {
-    constexpr std::array<cuuint32_t, 4> kEveryElement{1, 1, 1, 1};
-    check(driver().cuTensorMapEncodeTiled(
-              reinterpret_cast<CUtensorMap*>(to), CU_TENSOR_MAP_DATA_TYPE_UINT16, 4,
-              buffer_of(arguments, buffer) + offset, lengths.data(), strides.data(), box.data(),
-              kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-          "describe a matrix to TMA");
-  };
-  fields_.computed(name, "TensorMap", sizeof(CUtensorMap), 64, encode);
+  add_tensor_map(fields_, name,
+                 {tensor.buffer, 2 * tensor.layout.offset, lengths, strides, box, CU_TENSOR_MAP_SWIZZLE_128B,
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B});
 }
 
 int64_t Source::items(int64_t matrices, int64_t tiles, int64_t splits, int64_t bytes) {
@@ -163,13 +150,8 @@ Launch Source::launch(std::string_view header, std::string_view name, std::strin
   const std::string members =
       fmt::format("{}  __forceinline__ void run() const {{\n    using namespace attention;\n    {}\n  }}\n",
                   members_, body);
-  return {std::string(name),
-          fields_.source(fmt::format("#include \"{}\"\n", header), members, name,
-                         launch_bounds(grid.threads, grid.blocks_at_once)),
-          fields_,
-          checked(grid.blocks),
-          grid.threads,
-          static_cast<int>(grid.shared_bytes)};
+  return make_launch(name, header, fields_, members, checked(grid.blocks), grid.threads,
+                     {static_cast<int>(grid.shared_bytes), grid.blocks_at_once});
 }
 
 void Source::add_launches(Recipe& recipe, std::string_view header, std::string_view name,

@@ -2,7 +2,7 @@
 
 #include <initializer_list>
 
-#include "cuda/writer.h"
+#include "cuda/launches.h"
 #include "kernel/attention.h"
 
 namespace wootz::cuda::attention {
@@ -27,9 +27,6 @@ int64_t wgmma_features(int64_t features);
 /// Of a `Panel`, and of a `Boxed`.
 int64_t panel_bytes(int64_t rows, int64_t columns, Dtype dtype);
 int64_t boxed_bytes(int64_t rows, int64_t features);
-
-/// Adds a region to a recipe's workspace, and returns where it starts.
-int64_t reserve(Recipe& recipe, int64_t bytes);
 
 /// The source and the parameters of one kernel. No size but a head's is written into the source.
 class Source {

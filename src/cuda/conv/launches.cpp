@@ -2,7 +2,7 @@
 
 #include "core/dtype.h"
 #include "core/util.h"
-#include "cuda/writer.h"
+#include "cuda/launches.h"
 
 namespace wootz::cuda {
 namespace {
@@ -45,13 +45,12 @@ Fields describe(const ConvolutionProblem& p) {
 
 Launch finish(std::string_view name, Fields fields, const ConvolutionProblem& p, std::string_view call,
               int64_t blocks, int blocks_at_once, int64_t shared_bytes = 0) {
-  const std::string entry = fmt::format("wootz_{}", name);
-  std::string source = fields.source(fmt::format("#include \"{}.cuh\"\n", name),
-                                     fmt::format("  using Element = {};\n  static constexpr int kSharedBytes "
-                                                 "= {};\n  void run() const {{ {}(*this); }}\n",
-                                                 type_name(p.dtype), shared_bytes, call),
-                                     entry, launch_bounds(kThreads, blocks_at_once));
-  return {entry, std::move(source), std::move(fields), blocks, kThreads, static_cast<int>(shared_bytes)};
+  const std::string members = fmt::format(
+      "  using Element = {};\n  static constexpr int kSharedBytes = {};\n  void run() const {{ {}(*this); "
+      "}}\n",
+      type_name(p.dtype), shared_bytes, call);
+  return make_launch(name, fmt::format("{}.cuh", name), std::move(fields), members, blocks, kThreads,
+                     {static_cast<int>(shared_bytes), blocks_at_once});
 }
 
 /// Adds the field through which a kernel writes each part's sums, in the weight's own layout.

@@ -41,7 +41,7 @@ class Loaded {
   Loaded& operator=(const Loaded&) = delete;
   // Its kernel may still be queued.
   ~Loaded() {
-    if (!Gpu::lost_in_fork()) driver().cuStreamSynchronize(Gpu::current().queue);
+    if (!lost_in_fork()) driver().cuStreamSynchronize(Gpu::current().queue);
   }
 
   int64_t bytes() const { return bytes_; }

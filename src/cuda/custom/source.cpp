@@ -10,7 +10,7 @@
 #include "cuda/compiler.h"
 #include "cuda/custom/launches.h"
 #include "cuda/custom/metal.h"
-#include "cuda/writer.h"
+#include "cuda/launches.h"
 
 namespace wootz::cuda {
 namespace {

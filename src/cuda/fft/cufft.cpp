@@ -43,8 +43,10 @@ class Plan {
     long long n = transform.n;
     // Without these lengths, the library takes the lines to be packed rows.
     long long* stored = transform.columns ? &n : nullptr;
-    check(api.cufftMakePlanMany64(handle, 1, &n, stored, transform.count, 1, stored, transform.count, 1, type,
-                                  transform.count, &scratch_bytes),
+    // It still looks at the stride of such rows, and has slower kernels for any but 1.
+    const long long stride = transform.columns ? transform.count : 1;
+    check(api.cufftMakePlanMany64(handle, 1, &n, stored, stride, 1, stored, stride, 1, type, transform.count,
+                                  &scratch_bytes),
           "plan a transform");
   }
 
@@ -57,7 +59,7 @@ class Plan {
  private:
   struct Destroy {
     void operator()(const cufftHandle* plan) const {
-      if (!Gpu::lost_in_fork()) cufft().cufftDestroy(*plan);
+      if (!lost_in_fork()) cufft().cufftDestroy(*plan);
     }
   };
 

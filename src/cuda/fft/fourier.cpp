@@ -5,12 +5,10 @@
 
 #include <fmt/ranges.h>
 
-#include <cstring>
-
 #include "core/util.h"
 #include "cuda/fft/cufft.h"
+#include "cuda/launches.h"
 #include "cuda/staging.h"
-#include "cuda/writer.h"
 
 namespace wootz::cuda {
 namespace {
@@ -33,14 +31,20 @@ Shape radices_of(int64_t n) {
   return best;
 }
 
+/// cuFFT then takes Bluestein's way, whose several passes are slow along columns.
+bool has_large_factor(int64_t n) {
+  constexpr int64_t kLargestLibraryRadix = 127;
+  for (int64_t factor = 2; factor <= kLargestLibraryRadix; ++factor) {
+    while (n % factor == 0) n /= factor;
+  }
+  return n > 1;
+}
+
 Launch finish(std::string_view name, Fields fields, const std::string& call, int64_t blocks, int64_t threads,
               int64_t shared_bytes = 0) {
   const std::string members = fmt::format("  void run() const {{ fourier::{}(*this); }}\n", call);
-  std::string source = fields.source("#include \"fourier.cuh\"\n", members, name,
-                                     launch_bounds(static_cast<int>(threads), threads <= kThreads ? 3 : 1));
-  return {std::string(name),         std::move(source),
-          std::move(fields),         blocks,
-          static_cast<int>(threads), static_cast<int>(shared_bytes)};
+  return make_launch(name, "fourier.cuh", std::move(fields), members, blocks, static_cast<int>(threads),
+                     {static_cast<int>(shared_bytes), threads <= kThreads ? 3 : 1});
 }
 
 class Chooser {
@@ -61,10 +65,7 @@ class Chooser {
 
  private:
   Fields new_fields() const { return Fields(count_ * (lines_.length + 2) > INT32_MAX / 2); }
-  static void add_scale(Fields& fields, float scale) {
-    fields.computed("scale", "f32", sizeof scale, alignof(float),
-                    [scale](char* to, const Arguments&) { std::memcpy(to, &scale, sizeof scale); });
-  }
+  void add_scale(Fields& fields) const { fields.values<float>("scale", "f32", {&family_.scale, 1}); }
   bool is_misaligned() const { return from_.dtype == float32 && from_.layout.offset % 2 != 0; }
 
   std::optional<Launch> own_launch() const {
@@ -89,12 +90,12 @@ class Chooser {
     fields.buffer("to", to_.dtype, to_.buffer, to_.layout.offset);
     fields.index("count", count_);
     fields.divisor("inner", lines_.inner);
-    add_scale(fields, family_.scale);
+    add_scale(fields);
     const std::string call =
         fmt::format("Transform<{}, {}, {}, {}, {}, {}, {}>::run", lines_.length, family_.inverse,
                     family_.real, columns, lines, threads, fmt::join(radices, ", "));
     // The kernel pads every sixteen points with one more.
-    return finish("wootz_fourier", std::move(fields), call, ceil_div(count_, lines), threads,
+    return finish("fourier", std::move(fields), call, ceil_div(count_, lines), threads,
                   (lines * points * 17 / 16 + 1) * kComplexBytes);
   }
 
@@ -114,16 +115,17 @@ class Chooser {
     fields.index("count", count_ * spectrum_);
     fields.index("n", lines_.length);
     fields.divisor("frequencies", spectrum_);
-    add_scale(fields, family_.scale);
+    add_scale(fields);
     recipe_.launches.push_back(
-        finish("wootz_fourier_scale", std::move(fields),
+        finish("fourier_scale", std::move(fields),
                fmt::format("scale<{}, {}>", kPerThread, family_.real && family_.inverse),
                ceil_div(count_ * spectrum_, kThreads * kPerThread), kThreads));
   }
 
   void by_library() {
     const auto [outer, n, inner] = lines_;
-    const bool real_inverse = family_.real && family_.inverse, transposed = outer > 1 && inner > 1;
+    const bool real_inverse = family_.real && family_.inverse;
+    const bool transposed = inner > 1 && (outer > 1 || has_large_factor(n));
     LibraryTransform transform{family_.inverse,          family_.real, n,  count_,
                                inner > 1 && !transposed, from_,        to_};
     if (transposed) {

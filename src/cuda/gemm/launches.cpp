@@ -6,21 +6,18 @@
 #include "core/dtype.h"
 #include "core/util.h"
 #include "cuda/gemm/problem.h"
-#include "cuda/libraries.h"
+#include "cuda/launches.h"
+#include "cuda/tensor_map.h"
 
 namespace wootz::cuda {
 namespace {
 
 using Side = Problem::Side;
 
-Launch finished(Writer out, std::string_view header, const std::string& name, const std::string& call,
-                int64_t blocks, int threads, int blocks_at_once = 1, int cluster = 1) {
+Launch finished(Writer out, std::string_view header, std::string_view name, const std::string& call,
+                int64_t blocks, int threads, Demands demands = {.blocks_at_once = 1}) {
   out.line("__forceinline__ void run() const {{ {}(*this); }}", call);
-  std::string source =
-      out.fields.source(fmt::format("#include \"{}\"\n", header), out.text, name,
-                        launch_bounds(threads, blocks_at_once) +
-                            (cluster > 1 ? fmt::format(" __cluster_dims__({})", cluster) : ""));
-  return {name, std::move(source), std::move(out.fields), blocks, threads};
+  return make_launch(name, header, std::move(out.fields), out.text, blocks, threads, demands);
 }
 
 bool is_scaled(const Problem& problem) {
@@ -79,19 +76,9 @@ void add_map(Writer& out, const std::string& name, const Side& side, const Probl
   const CUtensorMapSwizzle swizzle = quantized != nullptr ? CU_TENSOR_MAP_SWIZZLE_NONE
                                      : box[0] == 64       ? CU_TENSOR_MAP_SWIZZLE_128B
                                                           : CU_TENSOR_MAP_SWIZZLE_64B;
-  const auto encode = [=, buffer = stored.buffer,
-                       offset = stored.layout.offset * static_cast<int64_t>(size_of(stored.dtype))](
-                          char* to, const Arguments& arguments) {
-    constexpr std::array<cuuint32_t, 4> kEveryElement{1, 1, 1, 1};
-    check(
-        driver().cuTensorMapEncodeTiled(reinterpret_cast<CUtensorMap*>(to), CU_TENSOR_MAP_DATA_TYPE_UINT16, 4,
-                                        buffer_of(arguments, buffer) + offset, lengths.data(), strides.data(),
-                                        box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                        swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-        "describe a matrix to TMA");
-  };
-  constexpr size_t kMapAlignment = 64;
-  out.fields.computed(name + "_map", "TensorMap", sizeof(CUtensorMap), kMapAlignment, encode);
+  add_tensor_map(out.fields, name + "_map",
+                 {stored.buffer, stored.layout.offset * static_cast<int64_t>(size_of(stored.dtype)), lengths,
+                  strides, box, swizzle, promotion});
 }
 
 /// The sorted rows of a grouped product, as one matrix: in the copy, or where they were.
@@ -132,7 +119,9 @@ Launch hopper_launch(const Problem& problem, int64_t tile_columns, const Target&
   constexpr int kThreads = 384, kSharedBytes = (192 + 32 + 2) << 10;
   const auto unit_under = [&](bool masked) { return masked ? std::min(problem.kernel.block_size, 64) : 64; };
   const int p_unit = unit_under(problem.p.mask || problem.kernel.mask_out);
-  const int q_unit = unit_under(problem.q.mask || problem.kernel.mask_out);
+  // Each block of a cluster loads half of a tile's boxes of q.
+  const int q_unit = std::gcd(unit_under(problem.q.mask || problem.kernel.mask_out),
+                              std::max(static_cast<int>(tile_columns) / 2, 64));
   const int depth = unit_under(problem.p.mask || problem.q.mask);
   // The blocks of a cluster must take the same steps, and should all have work.
   const bool same_steps = !problem.q.mask && !problem.kernel.mask_out && !problem.grouping;
@@ -153,15 +142,14 @@ Launch hopper_launch(const Problem& problem, int64_t tile_columns, const Target&
   add_map(out, "q", problem.grouping ? sorted_rows(problem, problem.grouping->usable) : problem.q, problem,
           q_unit, depth, whole_q ? static_cast<int>(tile_columns) / q_unit / down : 1);
   if (problem.grouping) add_map(out, "sorted", sorted_rows(problem, false), problem, q_unit, depth);
-  Launch launch = finished(std::move(out), "gemm_hopper.cuh", "wootz_gemm_hopper",
-                           fmt::format("hopper::Gemm<Kernel, {}, {}, {}, {}, {}, {}, hopper::{}>::run",
-                                       p_unit, q_unit, depth, cluster, whole_q, tile_columns,
-                                       !stacked                        ? "Values"
-                                       : decodes_in_registers(problem) ? "Codes"
-                                                                       : "DecodedValues"),
-                           std::min(items, target.multiprocessors / cluster) * cluster, kThreads, 1, cluster);
-  launch.shared_bytes = kSharedBytes;
-  return launch;
+  return finished(std::move(out), "gemm_hopper.cuh", "gemm_hopper",
+                  fmt::format("hopper::Gemm<Kernel, {}, {}, {}, {}, {}, {}, hopper::{}>::run", p_unit, q_unit,
+                              depth, cluster, whole_q, tile_columns,
+                              !stacked                        ? "Values"
+                              : decodes_in_registers(problem) ? "Codes"
+                                                              : "DecodedValues"),
+                  std::min(items, target.multiprocessors / cluster) * cluster, kThreads,
+                  {kSharedBytes, 1, cluster});
 }
 
 Launch portable_launch(const Problem& problem) {
@@ -174,10 +162,8 @@ Launch portable_launch(const Problem& problem) {
       "portable::gemm<Kernel, portable::{}, {}, {}, {}, {}>", is_half(dtype) ? "TensorCell" : "ScalarCell",
       problem.p.aligned(problem.rank()), problem.grouping || problem.q.aligned(problem.rank()),
       is_scaled(problem), problem.kernel.block_size == 32 || is_scaled(problem) ? 1 : 2);
-  Launch launch = finished(std::move(out), "gemm_portable.cuh", "wootz_gemm", call, tiles, kThreads,
-                           dtype == float64 || is_scaled(problem) ? 1 : 2);
-  launch.shared_bytes = kSharedBytes;
-  return launch;
+  return finished(std::move(out), "gemm_portable.cuh", "gemm", call, tiles, kThreads,
+                  {kSharedBytes, dtype == float64 || is_scaled(problem) ? 1 : 2});
 }
 
 int gemv_rows(const Problem& problem) {
@@ -212,8 +198,8 @@ Launch gemv_launch(const Problem& problem) {
   // Narrow loads need more warps to keep as many bytes in flight.
   const bool narrow = is_half(problem.kernel.a.dtype) && width <= 2;
   const int blocks_at_once = problem.q.rows > 1 ? 2 : p.along_k() ? (narrow ? 6 : 2) : (block > 0 ? 2 : 4);
-  return finished(std::move(out), "gemv.cuh", "wootz_gemv", call, tiles * problem.kernel.batch_count(),
-                  kThreads, blocks_at_once);
+  return finished(std::move(out), "gemv.cuh", "gemv", call, tiles * problem.kernel.batch_count(), kThreads,
+                  {.blocks_at_once = blocks_at_once});
 }
 
 std::vector<Launch> grouping_launches(const Problem& problem, int64_t tile_columns) {
@@ -223,10 +209,10 @@ std::vector<Launch> grouping_launches(const Problem& problem, int64_t tile_colum
   Writer copy = problem.start(0);
   copy.index("a_row", problem.q.row_stride);
   const int64_t width = std::gcd(problem.q.width(problem.rank()), problem.kernel.k);
-  return {finished(std::move(sort), "grouping.cuh", "wootz_group",
+  return {finished(std::move(sort), "grouping.cuh", "group",
                    fmt::format("grouping::sort<Kernel, {}, {}>", problem.grouping->usable, tile_columns), 1,
                    kMaxGroups),
-          finished(std::move(copy), "grouping.cuh", "wootz_group_rows",
+          finished(std::move(copy), "grouping.cuh", "group_rows",
                    fmt::format("grouping::copy_rows<Kernel, {}>", width),
                    std::min<int64_t>(ceil_div(problem.q.rows, kRowsPerBlock), kMostBlocks), kCopyThreads)};
 }

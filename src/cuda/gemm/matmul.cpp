@@ -13,11 +13,15 @@
 #include "cuda/gemm/quantized_gemv.h"
 #include "cuda/launches.h"
 #include "cuda/quantize.h"
+#include "cuda/staging.h"
 
 namespace wootz::cuda {
 namespace {
 
 using Kind = Instruction::Kind;
+
+// The widths of tile in which the sm_90a GEMM can decode.
+constexpr std::array<int64_t, 6> kDecodingColumns{kHopperColumns, 224, 192, 160, 128, 64};
 
 enum class Forced : uint8_t { Nothing, Own, Portable };
 
@@ -148,15 +152,8 @@ class Chooser {
       const bool turned = from.back() != 1;
       if (turned) std::swap(from[rank], from[rank + 1]);
       const int64_t offset = reserve(element_count(padded) * item_) / item_;
-      FusedKernel copy{shape,
-                       shape.size(),
-                       {from, to},
-                       {{.kind = Kind::Load,
-                         .dtype = matrix->dtype,
-                         .access = {matrix->buffer, 0, matrix->layout.offset}}},
-                       {{0, {kWorkspaceBuffer, 1, offset}}}};
-      copy.collapse_axes();
-      add(copy);
+      recipe_.launches.push_back(copy_launch(shape, {kWorkspaceBuffer, matrix->dtype, {to, offset}},
+                                             {matrix->buffer, matrix->dtype, {from, matrix->layout.offset}}));
       if (turned) std::swap(to[rank], to[rank + 1]);
       *matrix = {kWorkspaceBuffer, matrix->dtype, {to, offset}};
     }
@@ -260,13 +257,15 @@ class Chooser {
     constexpr int64_t kDecoding = 160, kSecondLaunch = 100'000, kPartialSumsAtOnce = 10;
     const int64_t splits = splits_for(kProcessors / tiles(columns));
     const int64_t sums = splits * kernel_.batch_count() * kernel_.m * kernel_.n;
-    return ceil_div(tiles(columns), kProcessors) * kernel_.k / splits * (columns + kDecoding) +
+    // Clusters take their tiles in pairs, one above the other.
+    const int64_t down = ceil_div(kernel_.n, kTileRows),
+                  places = tiles(columns) / down * round_up(down, down > 8 ? 2 : 1);
+    return ceil_div(places, kProcessors) * kernel_.k / splits * (columns + kDecoding) +
            (splits > 1 ? kSecondLaunch + sums / kPartialSumsAtOnce : 0);
   }
 
   int64_t fastest_columns() const {
-    return std::ranges::min({kHopperColumns, kHopperColumns / 2, kHopperColumns / 4}, {},
-                            [&](int64_t columns) { return time_with(columns); });
+    return std::ranges::min(kDecodingColumns, {}, [&](int64_t columns) { return time_with(columns); });
   }
 
   /// The same estimate for a pass that decodes the matrix, and a dense product at 700 TFLOP/s.

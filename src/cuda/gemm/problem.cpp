@@ -92,8 +92,7 @@ class MemberWriter {
     out_.line("constexpr int k = 0;");
     out_.line("const Index left = {} - i{};", out_.index("result_columns", kernel_.n), rank_ + 1);
     for (size_t i = 0; i < epilogue.strides.size(); ++i) {
-      out_.line("const Index at{} = {};", i,
-                out_.offset(fmt::format("stride{}", i), epilogue.strides[i], 0, rank_ + 2));
+      out_.line("const Index at{} = {};", i, out_.offset(strides_name(i), epilogue.strides[i], 0, rank_ + 2));
     }
     const int size = static_cast<int>(epilogue.code.size());
     for (int i = 0; i < size; ++i) {

@@ -1,7 +1,6 @@
 #include "cuda/gemm/quantized_gemv.h"
 
-#include <bit>
-
+#include "cuda/geometry.h"
 #include "cuda/launches.h"
 
 namespace wootz::cuda {
@@ -13,7 +12,7 @@ constexpr int kMostWarps = 8, kMostThreads = 32 * kMostWarps;
 constexpr int kTileHeight = 16, kStepDepth = 128;
 
 int power_of_two_from(int64_t count, int least, int most) {
-  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(count, least, most))));
+  return power_of_two(std::max<int64_t>(count, least), most);
 }
 
 /// The values that a thread of the float32 kernels decodes at once: at most 16 bytes where it can.
@@ -115,7 +114,7 @@ Launch quantized_gemv_launch(const Problem& problem, const QuantizedTiling& tili
                                                        : vector_tiles * problem.kernel.batch_count());
   Launch launch =
       make_launch("quantized_gemv", "quantized_gemv.cuh", std::move(out.fields), out.text, blocks,
-                  tiling.form == Form::Dots ? kMostThreads : threads, shared_bytes, blocks_at_once);
+                  tiling.form == Form::Dots ? kMostThreads : threads, {shared_bytes, blocks_at_once});
   // The source does not depend on the threads that the dots happen to need.
   launch.threads = threads;
   return launch;

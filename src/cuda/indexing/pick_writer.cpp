@@ -111,7 +111,7 @@ Launch PickWriter::write(std::string_view name, std::string_view header, std::st
   out.line("}}");
   // A kernel's limit of shared memory is set once, so it cannot depend on the size.
   return make_launch(name, header, std::move(out.fields), out.text, blocks, kThreads,
-                     shared_size_ > 0 ? kSharedBytes : 0);
+                     {shared_size_ > 0 ? kSharedBytes : 0});
 }
 
 }  // namespace wootz::cuda

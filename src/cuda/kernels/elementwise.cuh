@@ -80,6 +80,27 @@ template <class T> __noinline__ T tan(T a) { return ::tan(a); }
 template <class T> __noinline__ T arctan2(T a, T b) { return ::atan2(a, b); }
 // clang-format on
 
+/// Divides many numbers by one, with the bits that `/` gives. Where nothing overflows or underflows, one
+/// correction of the product with the rounded reciprocal is exact (Brisebarre, Muller and Raina, 2004).
+class KeptDivisor {
+ public:
+  __forceinline__ explicit KeptDivisor(f32 b)
+      : b_(b), reciprocal_(1 / b), most_(::fabs(b) >= kLeast && ::fabs(b) <= kMost ? kMost : 0) {}
+
+  __forceinline__ f32 divide(f32 a) const {
+    const f32 rough = a * reciprocal_;
+    f32 quotient = ::fmaf(::fmaf(-rough, b_, a), reciprocal_, rough);
+    if (!(::fabs(a) >= kLeast && ::fabs(a) <= most_)) quotient = plainly(a, b_);
+    return quotient;
+  }
+
+ private:
+  static constexpr f32 kLeast = 0x1p-60F, kMost = 0x1p60F;
+  static __noinline__ f32 plainly(f32 a, f32 b) { return a / b; }
+
+  f32 b_, reciprocal_, most_;
+};
+
 template <class T>
 __forceinline__ T abs(T a) {
   if constexpr (is_float<T>) return ::fabs(a);
@@ -130,13 +151,21 @@ __noinline__ T truncated_remainder(T a, T b) {
 }
 
 template <class T>
+__noinline__ T floor_by_remainder(T a, T b) {
+  if (b == 0) return a / b;
+  const T rest = ::fmod(a, b);
+  const T ratio = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
+  const T low = ::floor(ratio);
+  return ::copysign(ratio - low > T(0.5) ? low + 1 : low, ::copysign(T(1), a) * b);
+}
+
+template <class T>
 __forceinline__ T floor_divide(T a, T b) {
   if constexpr (is_float<T>) {
-    if (b == 0) return a / b;
-    const T rest = truncated_remainder(a, b);
-    const T ratio = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
-    const T low = ::floor(ratio);
-    return ::copysign(ratio - low > T(0.5) ? low + 1 : low, ::copysign(T(1), a) * b);
+    // A small quotient is one too large at most, and then what is left has the wrong sign.
+    const T guess = ::floor(a / b), rest = ::fma(-guess, b, a);
+    if (!(::fabs(guess) < T(0x1p21)) || rest != rest) return floor_by_remainder(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? guess - 1 : guess;
   } else {
     if (b == 0) return 0;
     // The one quotient that overflows is a negation, which wraps.
@@ -207,6 +236,11 @@ __forceinline__ u64 threefry(u64 key, u64 counter) {
     b += schedule[(set + 1) % 3] + set;
   }
   return a | u64(b) << 32;
+}
+
+template <class T>
+__noinline__ T threefry_rarely(T key, T counter) {
+  return threefry(key, counter);
 }
 
 }  // namespace op

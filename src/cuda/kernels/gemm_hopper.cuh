@@ -84,7 +84,7 @@ struct Gemm {
     meet_cluster();
     const int group = __shfl_sync(kWholeWarp, threadIdx.x / 128, 0);
     // Decoding in registers takes more of them than an even share.
-    constexpr bool kUneven = kStaged == Codes && kTileColumns == 256;
+    constexpr bool kUneven = kStaged == Codes && kTileColumns > 128;
     if (group == kWarpgroups) {
       if constexpr (kUneven) asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
       produce(kernel, shared);
@@ -342,19 +342,20 @@ struct Gemm {
       const Index batch = stage.batch, column_end = stage.column_end,
                   first_row = stage.starts[group * kGroupBoxes];
       // Lane i holds the start of the i-th 32 columns.
-      const Index column =
-          stage.starts[kPBoxes + lane % (kTileColumns / 32) * 32 / kQUnit] + lane * 32 % kQUnit;
+      const Index column = lane * 32 < kTileColumns
+                               ? stage.starts[kPBoxes + lane * 32 / kQUnit] + lane * 32 % kQUnit
+                               : column_end;
       release(stage);
       const Square<Kernel, 64> square{shared.squares[group]};
       const auto meet = [&] { meet_threads<128>(group + 1); };
 #pragma unroll 1
-      for (int quarter = 0; quarter < kTileColumns / 64 && first_row < kernel.rows; ++quarter) {
+      for (int quarter = 0; quarter * 64 < kTileColumns && first_row < kernel.rows; ++quarter) {
         meet();
 #pragma unroll
-        for (int each = 0; each < kTileColumns / 64; ++each) {
+        for (int each = 0; each * 64 < kTileColumns; ++each) {
           if (each != quarter) continue;
 #pragma unroll
-          for (int i = 0; i < 32; i += 2) {
+          for (int i = 0; i < 32 && 32 * each + i < kTileColumns / 2; i += 2) {
             square.put_pair(thread / 32 * 16 + lane / 4 + (i & 2) * 4, i / 4 * 8 + lane % 4 * 2,
                             sums[32 * each + i], sums[32 * each + i + 1]);
           }

@@ -127,16 +127,22 @@ __forceinline__ void await_products() {
 #define WOOTZ_NAMES_64 WOOTZ_NAMES_32 \
     ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
     ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define WOOTZ_NAMES_128 WOOTZ_NAMES_64 \
-    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
-    ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
-    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+#define WOOTZ_NAMES_80 WOOTZ_NAMES_64 \
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define WOOTZ_NAMES_96 WOOTZ_NAMES_80 \
+    ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define WOOTZ_NAMES_112 WOOTZ_NAMES_96 \
+    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define WOOTZ_NAMES_128 WOOTZ_NAMES_112 \
     ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define WOOTZ_SUMS_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define WOOTZ_SUMS_8(i) WOOTZ_SUMS_4(i), WOOTZ_SUMS_4(i + 4)
 #define WOOTZ_SUMS_16(i) WOOTZ_SUMS_8(i), WOOTZ_SUMS_8(i + 8)
 #define WOOTZ_SUMS_32(i) WOOTZ_SUMS_16(i), WOOTZ_SUMS_16(i + 16)
 #define WOOTZ_SUMS_64(i) WOOTZ_SUMS_32(i), WOOTZ_SUMS_32(i + 32)
+#define WOOTZ_SUMS_80(i) WOOTZ_SUMS_64(i), WOOTZ_SUMS_16(i + 64)
+#define WOOTZ_SUMS_96(i) WOOTZ_SUMS_64(i), WOOTZ_SUMS_32(i + 64)
+#define WOOTZ_SUMS_112(i) WOOTZ_SUMS_96(i), WOOTZ_SUMS_16(i + 96)
 #define WOOTZ_SUMS_128(i) WOOTZ_SUMS_64(i), WOOTZ_SUMS_64(i + 64)
 #define WOOTZ_START(n, count, type, adds) \
   "{ .reg .pred adds; setp.ne.b32 adds, " adds ", 0; " \
@@ -160,12 +166,15 @@ __forceinline__ void await_products() {
 /// Each run of four in `d` is laid out as the sums of `mma`.
 template <class T, bool kPAlongK, bool kQAlongK, int kCount, class P>
 __forceinline__ void multiply(f32 (&d)[kCount], const P& p, u64 q, bool adds = true) {
-  static_assert(kCount >= 4 && kCount <= 128 && (kCount & (kCount - 1)) == 0);
+  static_assert(kCount >= 4 && kCount <= 128 && (kCount > 64 ? kCount % 16 : kCount & (kCount - 1)) == 0);
   WOOTZ_WGMMA(8, 4, "%4", "%5", "%6", "%7", "%8", "%9", "%10")
   WOOTZ_WGMMA(16, 8, "%8", "%9", "%10", "%11", "%12", "%13", "%14")
   WOOTZ_WGMMA(32, 16, "%16", "%17", "%18", "%19", "%20", "%21", "%22")
   WOOTZ_WGMMA(64, 32, "%32", "%33", "%34", "%35", "%36", "%37", "%38")
   WOOTZ_WGMMA(128, 64, "%64", "%65", "%66", "%67", "%68", "%69", "%70")
+  WOOTZ_WGMMA(160, 80, "%80", "%81", "%82", "%83", "%84", "%85", "%86")
+  WOOTZ_WGMMA(192, 96, "%96", "%97", "%98", "%99", "%100", "%101", "%102")
+  WOOTZ_WGMMA(224, 112, "%112", "%113", "%114", "%115", "%116", "%117", "%118")
   WOOTZ_WGMMA(256, 128, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
 }
 // clang-format on

@@ -80,17 +80,18 @@ template <int kThreads, int kEach, class Kernel>
 __forceinline__ void list_true(const Kernel& kernel) {
   Scanner<reducer::sum, i32, kThreads, 1, false, kEach, 1> scanner{{int(threadIdx.x), 0}};
   const Index first = Index(blockIdx.x) * kThreads * kEach;
-  i32 wanted[kEach], before[kEach][1];
+  i32 wanted[kEach];
+  Pack<i32, 1> before[kEach];
 #pragma unroll
   for (int k = 0; k < kEach; ++k)
-    before[k][0] = wanted[k] =
+    before[k].of[0] = wanted[k] =
         first + scanner.place(k) < kernel.size && kernel.mask[first + scanner.place(k)] != 0;
   scanner.template scan<false>(before);
   const Index start = kernel.starts[blockIdx.x];
 #pragma unroll
   for (int k = 0; k < kEach; ++k) {
     // A mask in shared memory may have changed since it was counted.
-    if (wanted[k] && start + before[k][0] < kernel.room)
-      kernel.out[start + before[k][0]] = first + scanner.place(k);
+    if (wanted[k] && start + before[k].of[0] < kernel.room)
+      kernel.out[start + before[k].of[0]] = first + scanner.place(k);
   }
 }

@@ -31,14 +31,14 @@ struct Scanner {
 
   /// Scans one round in place. Every thread of the block must call it.
   template <bool kInclusive>
-  __forceinline__ void scan(T (&x)[kPacks][kVector]) {
+  __forceinline__ void scan(Pack<T, kVector> (&x)[kPacks]) {
     const int in_warp = team.lane % kInWarp;
     T before[kPacks], total = identity();
 #pragma unroll
     for (int k = 0; k < kPacks; ++k) {
 #pragma unroll
-      for (int j = 1; j < kVector; ++j) x[k][j] = combine(x[k][j - 1], x[k][j]);
-      T running = x[k][kVector - 1];
+      for (int j = 1; j < kVector; ++j) x[k].of[j] = combine(x[k].of[j - 1], x[k].of[j]);
+      T running = x[k].of[kVector - 1];
       before[k] = total;
       if constexpr (kInWarp > 1) {
 #pragma unroll
@@ -73,7 +73,9 @@ struct Scanner {
       const T start = combine(base, combine(of_warps, before[k]));
 #pragma unroll
       for (int j = kVector; j-- > 0;)
-        x[k][j] = kInclusive ? combine(start, x[k][j]) : j == 0 ? start : combine(start, x[k][j - 1]);
+        x[k].of[j] = kInclusive ? combine(start, x[k].of[j])
+                     : j == 0   ? start
+                                : combine(start, x[k].of[j - 1]);
     }
     carried.take(total, 0);
   }
@@ -86,7 +88,7 @@ struct Scanner {
 /// The sum of `value` over the block's threads before this one.
 template <int kThreads, class T>
 __forceinline__ T sum_of_earlier_threads(T value) {
-  T x[1][1] = {{value}};
+  Pack<T, 1> x[1] = {{value}};
   Scanner<reducer::sum, T, kThreads, 1, false, 1, 1>{{int(threadIdx.x), 0}}.template scan<false>(x);
-  return x[0][0];
+  return x[0].of[0];
 }

@@ -177,8 +177,13 @@ __forceinline__ i64 as_signed(T index) {
 template <class T>
 __forceinline__ Index checked(T given, Index size, Fault* fault) {
   const i64 index = as_signed(given);
-  const i64 wrapped = index < 0 ? index + size : index;
-  if (u64(wrapped) < u64(size)) return Index(wrapped);
+  if constexpr (same<T, i32> && same<Index, i32>) {
+    const u32 wrapped = given < 0 ? given + size : given;
+    if (wrapped < u32(size)) return wrapped;
+  } else {
+    const i64 wrapped = index < 0 ? index + size : index;
+    if (u64(wrapped) < u64(size)) return Index(wrapped);
+  }
   *fault = {index, i64(size) + 1};
   return 0;
 }

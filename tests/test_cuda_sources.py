@@ -81,6 +81,7 @@ def test_scans_sorts_and_scatters(architecture):
         mx.cummin(short.astype(mx.int64), 1, inclusive=False),
         mx.logcumsumexp(long.T, 0),
         mx.softmax(long[0, :30000]),
+        (mx.softmax(short, 1).cumsum(1) < 0.9).sum(1),
         mx.sort(short),
         mx.argsort(long[:, :2000].astype(mx.float64)),
         mx.argsort(long.astype(mx.float16)),

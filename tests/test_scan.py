@@ -1,7 +1,18 @@
 import numpy as np
 import pytest
 import wootz.core as mx
-from support import DTYPES, FLOATS, assert_close, assert_equal, get, kinds, put, sample, wide
+from support import (
+    DTYPES,
+    FLOATS,
+    assert_close,
+    assert_equal,
+    get,
+    kinds,
+    on_gpu,
+    put,
+    sample,
+    wide,
+)
 
 UFUNCS = {
     "cumsum": np.add,
@@ -106,6 +117,40 @@ def test_the_map_before_a_scan_joins_it():
         mx.cumsum(held) + held.reshape(-1), 3 * (np.cumsum(wide(values)) + values.ravel()), 8
     )
     assert_equal(mx.cumsum(mx.broadcast_to(put([1, 2, 3]), (4, 3))), np.cumsum([1, 2, 3] * 4))
+
+
+@pytest.mark.parametrize("length", [2, 33, 252, 257, 1030, 8192, 8193])
+def test_what_reads_a_scan_joins_it_on_the_gpu(length):
+    values = sample(np.random.default_rng(5), (11, length), "float32")
+    x = put(values)
+
+    def statistics(xp, steps):
+        paths = xp.exp((steps / 64).cumsum(1))
+        return paths.mean(1), paths.min(1)
+
+    got = statistics(mx, x)
+    assert kinds(*got) == (["row"] if on_gpu() and length <= 8192 else ["cumsum", "reduce"])
+    mx.eval(got)
+    for ours, exact in zip(got, statistics(np, wide(values)), strict=True):
+        assert_close(ours, exact, 8)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "bfloat16", "float64"])
+def test_scans_among_the_passes_of_a_row(dtype):
+    values = np.random.default_rng(6).integers(0, 3, (5, 3, 101))
+    x = put(values, dtype)
+    peaks = np.maximum.accumulate(values.max(-1, keepdims=True) - values, -1)
+    assert_equal(mx.cummax(x.max(-1, keepdims=True) - x, -1).cumsum(-1) * 1, peaks.cumsum(-1))
+    assert_equal(
+        mx.cummin(x + 1, -1) + x.cumprod(-1).max(-1, keepdims=True).astype(mx.bool_),
+        np.minimum.accumulate(values + 1, -1) + (values[..., :1] > 0),
+    )
+    flat = values.reshape(5, -1).cumsum(1).reshape(values.shape)
+    assert_equal(
+        x.astype(mx.int32).reshape(5, -1).cumsum(1).reshape(x.shape) - mx.arange(101),
+        flat - np.arange(101),
+    )
+    assert_equal(x.cumsum(-1).astype(mx.int32).sum(0), values.cumsum(-1).sum(0))
 
 
 def test_arguments():

@@ -8,6 +8,8 @@ namespace {
 
 using Kind = Instruction::Kind;
 
+bool sweeps_rows(const Instruction& each) { return each.kind == Kind::Reduce || each.kind == Kind::Scan; }
+
 /// Writes out a group's terms, each after its arguments.
 class FusedBuilder {
  public:
@@ -77,10 +79,12 @@ class FusedBuilder {
   FusedKernel kernel_;
 };
 
-/// Sweeps rows in the order in which their memory lies, unless a reduction reports positions.
+/// Sweeps rows in the order in which their memory lies, unless a scan or a reduction depends on positions.
 void follow_memory_in_rows(FusedKernel& kernel) {
   const Instruction* load = kernel.main_load();
-  if (load == nullptr || finds_positions(kernel)) return;
+  if (load == nullptr || finds_positions(kernel) ||
+      std::ranges::count(kernel.code, Kind::Scan, &Instruction::kind) > 0)
+    return;
   const Strides& strides = kernel.strides_of(load->access);
   const auto rank = [&](size_t axis) { return strides[axis] == 0 ? INT64_MAX : std::abs(strides[axis]); };
   for (size_t axis = kernel.outer_rank + 1; axis < kernel.shape.size(); ++axis) {
@@ -96,7 +100,7 @@ Lowered lower_group(const Group& group) {
   Launch launch{.device = group.device};
   FusedKernel kernel = FusedBuilder(group, launch, -1).build();
   // Rows were expected, but the reduction went elsewhere.
-  if (std::ranges::none_of(kernel.code, [](const Instruction& each) { return each.kind == Kind::Reduce; }) &&
+  if (std::ranges::none_of(kernel.code, sweeps_rows) &&
       std::ranges::all_of(kernel.stores,
                           [&](const Store& each) { return kernel.varies_in_row(each.access); }) &&
       std::ranges::is_sorted(group.along_row)) {

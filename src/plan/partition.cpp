@@ -148,7 +148,7 @@ void Partitioner::place(int index) {
       slot_for(index);
     }
     place_map(index, requests);
-  } else if (node.as<Gather>() == nullptr || !fuse_gather(index, requests)) {
+  } else if (!(node.as<Gather>() != nullptr ? fuse_gather(index, requests) : fuse_scan(index, requests))) {
     place_own_kernels(index, requests);
   }
 
@@ -166,6 +166,11 @@ int Partitioner::read_base(int index, int level) {
   const int base = facts_[index].base;
   needs_[base].level = std::max(needs_[base].level, level + 1);
   return slot_for(base);
+}
+
+bool Partitioner::is_only_read_by_terms(int index) const {
+  const Needs& needs = needs_[index];
+  return needs.slot < 0 && !graph_[index].held && !needs.viewed && !needs.pinned;
 }
 
 Partition partition(const Snapshot& graph, bool fusion) { return Partitioner(graph, fusion).run(); }

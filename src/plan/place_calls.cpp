@@ -52,8 +52,7 @@ Reading reading_of(const Node& reader, size_t input, const Shape& shape, const S
 
 void Partitioner::place_own_kernels(int index, const Requests& requests) {
   const Node& node = graph_.node(index);
-  const bool only_read_by_terms =
-      needs_[index].slot < 0 && !graph_[index].held && !needs_[index].viewed && !needs_[index].pinned;
+  const bool only_read_by_terms = is_only_read_by_terms(index);
   const int slot = slot_for(index);
   int level = level_before(index, requests);
   // No kernel can then both feed one collective and wait for a later one.

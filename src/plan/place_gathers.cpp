@@ -31,9 +31,8 @@ bool Partitioner::is_fusible_gather(int index) const {
 
 bool Partitioner::fuse_gather(int index, const Requests& requests) {
   if (!fusion_ || !is_fusible_gather(index)) return false;
-  const Needs& needs = needs_[index];
   const int64_t size = graph_.node(index).size;
-  if (needs.slot < 0 && !graph_[index].held && !needs.viewed && !needs.pinned && requests.size() == 1) {
+  if (is_only_read_by_terms(index) && requests.size() == 1) {
     const Request at = requests[0];
     const Group& reader = group(at);
     // Every index must be checked, and no element picked twice.

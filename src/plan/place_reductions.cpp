@@ -1,8 +1,9 @@
-// Reductions, which give a group its rows.
+// Reductions and scans, which give a group its rows.
 
 #include <algorithm>
 
 #include "core/util.h"
+#include "kernel/families.h"
 #include "kernel/instructions.h"
 #include "plan/partitioner.h"
 
@@ -136,6 +137,41 @@ bool Partitioner::unroll(int index, Request at, const Rows& rows, const Layout& 
     if (i > 0) group(at).terms[combined].instruction = combination(reducer, dtype, total, element);
     total = combined;
   }
+  return true;
+}
+
+bool Partitioner::fuse_scan(int index, const Requests& requests) {
+  const Node& node = graph_.node(index);
+  const auto* call = node.as<primitive::Call>();
+  const auto* scan = call != nullptr ? std::get_if<family::Scan>(&call->family->parameters) : nullptr;
+  if (scan == nullptr || scan->reverse || !scan->inclusive || scan->kind == family::Scan::Kind::LogSumExp ||
+      !fusion_ || !is_only_read_by_terms(index) || requests.size() != 1 ||
+      graph_[index].device != DeviceType::gpu) {
+    return false;
+  }
+  const Request at = requests[0];
+  Group& host = group(at);
+  const int64_t length = node.shape[1];
+  const Mapping to_place(node.shape, {{0, 1, 0}});
+  if (length < 2 || length > kLongestFusedScan || node.shape[2] > 1 || host.device != DeviceType::gpu ||
+      host.plain_copy || host.full() || host.size() != node.size || term(at).layout != host.identity() ||
+      !host.refine(at.term, to_place)) {
+    return false;
+  }
+  SmallVector<bool> axes = broadcast_axes(*to_place.after(host.space, term(at).layout));
+  for (bool& each : axes) each = !each;
+  if (host.has_rows() && axes != host.along_row) return false;
+
+  host.along_row = axes;
+  host.sequence = std::min(host.sequence, node.sequence);
+  const int input = graph_.inputs(index)[0];
+  const Dtype wide = graph_.node(input).dtype;
+  const int arg = request(input, at.group, host.identity(), false);
+  const int running = wide == node.dtype ? at.term : host.add_term(wide, host.identity());
+  term(at).instruction = {
+      .kind = Kind::Apply, .dtype = node.dtype, .op = Op::Cast, .args = {running, -1, -1}};
+  host.terms[running].instruction = {
+      .kind = Kind::Scan, .dtype = wide, .reducer = static_cast<Reducer>(scan->kind), .args = {arg, -1, -1}};
   return true;
 }
 

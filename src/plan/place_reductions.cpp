@@ -162,7 +162,7 @@ bool Partitioner::fuse_scan(int index, const Requests& requests) {
   for (bool& each : axes) each = !each;
   if (host.has_rows() && axes != host.along_row) return false;
 
-  host.along_row = axes;
+  host.along_row = std::move(axes);
   host.sequence = std::min(host.sequence, node.sequence);
   const int input = graph_.inputs(index)[0];
   const Dtype wide = graph_.node(input).dtype;

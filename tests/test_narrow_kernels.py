@@ -162,6 +162,20 @@ def test_products_with_short_rows(dtype):
         assert_close(put(right.T[0], dtype) @ put(a.T, dtype), wide(a) @ right[:, 0])
 
 
+@pytest.mark.each_target
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (5, 1), (1, 5), (17, 16), (130, 8193), (4200, 9), (2, 9, 513)]
+)
+def test_a_complex_matrix_times_a_vector(shape):
+    rng = np.random.default_rng(0)
+    a, v = sample(rng, shape, "complex64"), sample(rng, 2 * shape[-1], "complex64")
+    x, turned = put(a, "complex64"), put(a.mT.copy(), "complex64")
+    for step in (slice(shape[-1]), slice(None, None, 2)):
+        y, expected = put(v, "complex64")[step], wide(a) @ v[step]
+        for result in (x @ y, y @ turned, turned.mT @ y, y @ x.mT):
+            assert_close(result, expected, 2, abs(a) @ abs(v[step]))
+
+
 @pytest.mark.parametrize("shape", [(3, 9), (40_000, 7), (40_000, 8), (10_000, 29)])
 def test_complex_products(shape):
     a = np.exp(sample(np.random.default_rng(0), shape, "complex64") / 8)

@@ -93,14 +93,13 @@ class Product {
   }
 
  private:
-  /// Integers and bools have no GEMM. And a CPU's products with a vector take no complex numbers, and
-  /// are mostly overhead if the matrix has a side of only a few elements.
+  /// Integers and bools have no GEMM. And a CPU's products with a vector are mostly overhead if the
+  /// matrix has a side of only a few elements.
   bool is_fused_sum() const {
     constexpr int64_t kShort = 8, kLong = 1024;
     if (!is_inexact(dtype())) return true;
     if (s_.device.type != Device::cpu || !extras_.empty() || a_.ndim() + b_.ndim() > 4) return false;
     const int64_t m = a_.shape(0), k = a_.shape(1), n = b_.shape(1);
-    if (dtype() == complex64) return m == 1 || n == 1;
     return (n == 1 && ((k < kShort && m >= kLong) || (m < kShort / 2 && k >= kLong))) ||
            (m == 1 && ((n < kShort && k >= kLong) || (k <= kShort / 2 && n >= kLong)));
   }

@@ -27,10 +27,10 @@ std::unique_ptr<Method> choose_method(const MatmulKernel& kernel) {
                             : batch;
   const int64_t rows = kernel.m * ceil_div(batch, count);
   if (kernel.quantized) return quantized_method(kernel, rows, count);
-  const bool few_columns = kernel.n <= kMaxVectors && !merges_rows(kernel);
-  if (kernel.a.dtype == complex64 || !(few_columns || rows <= kMaxVectors))
-    return packed_method(kernel, rows, count);
-  return vector_method(kernel, few_columns && (rows > kMaxVectors || kernel.column_stride(kernel.a) == 1));
+  const int64_t most = kernel.a.dtype == complex64 ? 1 : kMaxVectors;
+  const bool few_columns = kernel.n <= most && !merges_rows(kernel);
+  if (!few_columns && rows > most) return packed_method(kernel, rows, count);
+  return vector_method(kernel, few_columns && (rows > most || kernel.column_stride(kernel.a) == 1));
 }
 
 class Matmul final : public CpuKernel {

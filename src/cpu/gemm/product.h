@@ -83,7 +83,7 @@ class Method {
 
 /// `rows` is how many a product is expected to have; `count` how many products there are.
 std::unique_ptr<Method> packed_method(const MatmulKernel& kernel, int64_t rows, int64_t count);
-/// For at most kMaxVectors rows or columns: streams the matrix once, with no packing.
+/// For at most kMaxVectors rows or columns, or a complex one: streams the matrix once, with no packing.
 std::unique_ptr<Method> vector_method(const MatmulKernel& kernel, bool matrix_is_a);
 /// For a quantized `b`: the packed method, or for a few rows one that decodes in registers.
 std::unique_ptr<Method> quantized_method(const MatmulKernel& kernel, int64_t rows, int64_t count);

@@ -49,7 +49,8 @@ void join(Runs& runs) {
 class Vectors final : public Method {
  public:
   Vectors(const MatmulKernel& kernel, bool matrix_is_a)
-      : code_(vector_kernels(kernel.a.dtype)),
+      : code_(vector_kernels(kernel.a.dtype == complex64 ? float32 : kernel.a.dtype)),
+        complex_(kernel.a.dtype == complex64),
         matrix_is_a_(matrix_is_a),
         item_(static_cast<int64_t>(size_of(kernel.a.dtype))),
         sum_item_(static_cast<int64_t>(size_of(widened(kernel.a.dtype)))),
@@ -68,7 +69,8 @@ class Vectors final : public Method {
                       kPieceElements = 1 << 17;
     const int64_t outputs = matrix_is_a ? kernel.m : kernel.n;
     // Short rows are combined in several sums, each of which is no longer.
-    const int64_t longest = dots_ ? kLongestDot : (outputs <= kShortRow ? 4 : 1) * kLongestCombination;
+    const int64_t longest = dots_ ? kLongestDot / (complex_ ? 2 : 1)
+                                  : (outputs <= kShortRow && !complex_ ? 4 : 1) * kLongestCombination;
     piece_depth = round_up(ceil_div(kernel.k, ceil_div(kernel.k, longest)), kLargestBlock);
     const int64_t most = dots_ ? std::min(ceil_div(kPieceElements, piece_depth), kMostSums) : kMostSums;
     int64_t across = ceil_div(outputs, most);
@@ -117,40 +119,23 @@ class Vectors final : public Method {
       }
     }
 
-    // The vectors lie within one block, so every mask has one value for each output and k.
-    const Mask of_matrix = matrix_is_a_ ? product.mask_lhs : product.mask_rhs.transposed();
-    const Mask of_vectors = matrix_is_a_ ? product.mask_rhs.transposed() : product.mask_lhs;
-    const Mask of_outputs = matrix_is_a_ ? product.mask_out : product.mask_out.transposed();
-    const auto scale_at = [&](int64_t output, int64_t k) {
-      const double factors[] = {of_matrix.at(first + output, piece.k_begin + k),
-                                of_vectors.at(0, piece.k_begin + k), of_outputs.at(first + output, 0)};
-      return std::ranges::find(factors, 0) != std::end(factors) ? 0 : factors[0] * factors[1] * factors[2];
-    };
-
     char* sums = scratch + sums_;
     for (int64_t v = 0; !dots_ && v < count; ++v)
       std::memset(sums + v * output_pitch_ * sum_item_, 0, (outputs + kOverrun) * sum_item_);
     const char* matrix = (matrix_is_a_ ? product.a_row(0) : product.b) +
                          (first * matrix_.line + piece.k_begin * matrix_.lane) * item_;
     // A row is what is adjacent in memory: one output for dots, one k for combinations.
-    const int64_t rows = dots_ ? outputs : depth;
+    const VectorWork work{matrix,
+                          dots_ ? matrix_.line : matrix_.lane,
+                          dots_ ? outputs : depth,
+                          {},
+                          vectors,
+                          vector_pitch_,
+                          count,
+                          sums,
+                          output_pitch_};
     const int64_t length = dots_ ? depth : outputs;
-    const int64_t row_stride = dots_ ? matrix_.line : matrix_.lane;
-    const int64_t block = block_ > 0 ? block_ : kLargestBlock;
-    const int64_t band = block_ > 0 ? block_ : rows;
-    for (int64_t row = 0; row < rows; row += band) {
-      Runs runs;
-      for (int64_t at = 0; at < length; at += block) {
-        const double scale = dots_ ? scale_at(row, at) : scale_at(at, row);
-        if (scale != 0) runs.push_back({at, std::min(at + block, length), scale});
-      }
-      look_ahead(runs, ceil_div(kBytesAhead, std::clamp<int64_t>(length, 1, block) * item_), row_stride);
-      join(runs);
-      (dots_ ? code_.dot
-             : code_.combine)({matrix + row * row_stride * item_, row_stride, std::min(band, rows - row),
-                               runs, vectors + (dots_ ? 0 : row * sum_item_), vector_pitch_, count,
-                               sums + (dots_ ? row * sum_item_ : 0), output_pitch_});
-    }
+    complex_ ? complex_sums(work, length, scratch) : real_sums(work, length, product, first, piece.k_begin);
 
     char* const in_place = sink.in_place(piece);
     char* result = in_place != nullptr ? in_place : matrix_is_a_ ? scratch + transposed_ : sums;
@@ -161,7 +146,68 @@ class Vectors final : public Method {
   }
 
  private:
+  void real_sums(const VectorWork& all, int64_t length, const Product& product, int64_t first,
+                 int64_t k_begin) const {
+    // The vectors lie within one block, so every mask has one value for each output and k.
+    const Mask of_matrix = matrix_is_a_ ? product.mask_lhs : product.mask_rhs.transposed();
+    const Mask of_vectors = matrix_is_a_ ? product.mask_rhs.transposed() : product.mask_lhs;
+    const Mask of_outputs = matrix_is_a_ ? product.mask_out : product.mask_out.transposed();
+    const auto scale_at = [&](int64_t output, int64_t k) {
+      const double factors[] = {of_matrix.at(first + output, k_begin + k), of_vectors.at(0, k_begin + k),
+                                of_outputs.at(first + output, 0)};
+      return std::ranges::find(factors, 0) != std::end(factors) ? 0 : factors[0] * factors[1] * factors[2];
+    };
+
+    const int64_t block = block_ > 0 ? block_ : kLargestBlock;
+    const int64_t band = block_ > 0 ? block_ : all.rows;
+    for (int64_t row = 0; row < all.rows; row += band) {
+      Runs runs;
+      for (int64_t at = 0; at < length; at += block) {
+        const double scale = dots_ ? scale_at(row, at) : scale_at(at, row);
+        if (scale != 0) runs.push_back({at, std::min(at + block, length), scale});
+      }
+      look_ahead(runs, ceil_div(kBytesAhead, std::clamp<int64_t>(length, 1, block) * item_), all.row_stride);
+      join(runs);
+      VectorWork work = all;
+      work.matrix += row * all.row_stride * item_;
+      work.rows = std::min(band, all.rows - row);
+      work.runs = runs;
+      work.sums += dots_ ? row * sum_item_ : 0;
+      work.vectors += dots_ ? 0 : row * sum_item_;
+      (dots_ ? code_.dot : code_.combine)(work);
+    }
+  }
+
+  /// A complex matrix is a real one with rows twice as long, and one complex vector makes two real ones.
+  void complex_sums(const VectorWork& work, int64_t length, char* scratch) const {
+    const auto* vector = reinterpret_cast<const complex64_t*>(work.vectors);
+    auto* sums = reinterpret_cast<complex64_t*>(work.sums);
+    auto* two = reinterpret_cast<float*>(scratch + converted_);
+    auto* two_sums = reinterpret_cast<float*>(scratch + transposed_);
+    const int64_t pitch = 2 * vector_pitch_, apart = 2 * output_pitch_;
+    const Run whole{0, 2 * length, 1, 2 * kBytesAhead / item_};
+    const VectorWork real{work.matrix, 2 * work.row_stride,   work.rows,
+                          {&whole, 1}, scratch + converted_,  pitch,
+                          2,           scratch + transposed_, apart};
+    if (dots_) {
+      for (int64_t i = 0; i < length; ++i) {
+        two[2 * i] = two[pitch + 2 * i + 1] = vector[i].real();
+        two[pitch + 2 * i] = vector[i].imag();
+        two[2 * i + 1] = -vector[i].imag();
+      }
+      code_.dot(real);
+      for (int64_t i = 0; i < work.rows; ++i) sums[i] = {two_sums[i], two_sums[apart + i]};
+      return;
+    }
+    for (int64_t i = 0; i < work.rows; ++i) two[i] = vector[i].real(), two[pitch + i] = vector[i].imag();
+    std::fill_n(two_sums, 2 * apart, 0.0F);
+    code_.combine(real);
+    for (int64_t i = 0; i < 2 * length; i += 2)
+      sums[i / 2] = {two_sums[i] - two_sums[apart + i + 1], two_sums[i + 1] + two_sums[apart + i]};
+  }
+
   VectorKernels code_;
+  bool complex_;
   bool matrix_is_a_;
   int64_t item_, sum_item_;
   TileCopy copy_, copy_sums_;

@@ -19,14 +19,14 @@ bool has_byte_step(const FusedKernel& kernel, const Instruction& each) {
 
 bool is_streamed(const FusedKernel& kernel, const Store& store) {
   const auto item = static_cast<int64_t>(size_of(kernel.code[store.value].dtype));
-  // With no large input to push it out, twice as much stays.
+  // With no large input to push it out, three times as much stays.
   const Instruction* load = kernel.main_load();
   const int64_t bytes = distinct_elements(kernel.shape, kernel.strides_of(store.access)) * item;
   const bool reads_little =
       kernel.code[0].kind != Kind::Product &&
       (load == nullptr ||
        distinct_elements(kernel.shape, kernel.strides_of(load->access)) < kStreamFrom / 64);
-  return bytes >= (reads_little ? 2 : 1) * kStreamFrom;
+  return bytes >= (reads_little ? 3 : 1) * kStreamFrom;
 }
 
 MachineSetup::MachineSetup(const FusedKernel& kernel) {

@@ -42,11 +42,12 @@ class Matmul final : public CpuKernel {
         sum_dtype_(widened(kernel.a.dtype)),
         sum_item_(static_cast<int64_t>(size_of(sum_dtype_))),
         splits_(ceil_div(kernel.k, method_->piece_depth)),
+        joined_rows_(std::max(kJoinedRows, kJoinedSums / method_->sum_pitch)),
         copy_(tile_copy(sum_item_)) {
     // The epilogue may read a round of the machine beyond the sums.
     constexpr int64_t kOverrun = 1024;
     scratch_.add(method_->scratch_bytes + kOverrun);
-    joined_ = scratch_.add(kJoinedRows * method_->sum_pitch * sum_item_ + kOverrun);
+    joined_ = scratch_.add(joined_rows_ * method_->sum_pitch * sum_item_ + kOverrun);
     if (!kernel.stores_product() || kernel.product_dtype != sum_dtype_ || splits_ > 1) {
       const Instruction sum{.kind = Instruction::Kind::Product, .dtype = sum_dtype_};
       epilogue_.emplace(with_product_from(kernel.epilogue, {&sum, 1}),
@@ -111,7 +112,8 @@ class Matmul final : public CpuKernel {
   }
 
  private:
-  static constexpr int64_t kJoinedRows = 8;
+  /// Splits are joined in tiles of at least this many rows, and this many sums.
+  static constexpr int64_t kJoinedRows = 8, kJoinedSums = 512;
 
   class Sink final : public SumSink {
    public:
@@ -274,24 +276,27 @@ class Matmul final : public CpuKernel {
   void join_splits(const Arguments& arguments, const StartTask& start_task) const {
     constexpr int64_t kSumsPerTask = 1 << 16;
     const int64_t across = ceil_div(kernel_.n, tile_columns());
-    const int64_t down = ceil_div(kernel_.m, kJoinedRows);
+    const int64_t down = ceil_div(kernel_.m, joined_rows_);
     const int64_t tiles = kernel_.batch_count() * down * across;
     const int64_t per_task = ceil_div(
-        kSumsPerTask, std::min(kernel_.m, kJoinedRows) * std::min(kernel_.n, tile_columns()) * splits_);
+        kSumsPerTask, std::min(kernel_.m, joined_rows_) * std::min(kernel_.n, tile_columns()) * splits_);
     parallel_for(ceil_div(tiles, per_task), [&](int64_t task) {
       const Tile tile = start_task();
       for (int64_t i = task * per_task; i < std::min(tiles, (task + 1) * per_task); ++i) {
         const int64_t batch = i / (down * across);
-        const int64_t row = i / across % down * kJoinedRows;
+        const int64_t row = i / across % down * joined_rows_;
         const int64_t column = i % across * tile_columns();
-        const int64_t rows = std::min(kJoinedRows, kernel_.m - row);
+        const int64_t rows = std::min(joined_rows_, kernel_.m - row);
         const int64_t columns = std::min(tile_columns(), kernel_.n - column);
-        for (int64_t r = 0; r < rows; ++r) {
+        // Whole rows that lie end to end on both sides are added as one.
+        const int64_t together = columns == kernel_.n && columns == method_->sum_pitch ? rows : 1;
+        for (int64_t r = 0; r < rows; r += together) {
           char* to = tile.scratch + joined_ + r * method_->sum_pitch * sum_item_;
           const char* first =
               arguments.workspace + ((batch * kernel_.m + row + r) * kernel_.n + column) * sum_item_;
-          sum_dtype_ == float64 ? add_splits(reinterpret_cast<double*>(to), first, columns)
-                                : add_splits(reinterpret_cast<float*>(to), first, columns * sum_item_ / 4);
+          sum_dtype_ == float64
+              ? add_splits(reinterpret_cast<double*>(to), first, together * columns)
+              : add_splits(reinterpret_cast<float*>(to), first, together * columns * sum_item_ / 4);
         }
         epilogue_->run(tile, {batch, row, rows, column, columns}, tile.scratch + joined_);
       }
@@ -303,7 +308,7 @@ class Matmul final : public CpuKernel {
   int64_t item_;
   Dtype sum_dtype_;
   int64_t sum_item_;
-  int64_t splits_;
+  int64_t splits_, joined_rows_;
   TileCopy copy_;
   /// The method's scratch comes first.
   ScratchPlan scratch_;

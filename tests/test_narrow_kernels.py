@@ -120,6 +120,20 @@ def test_work_that_channels_share(channels):
 
 
 @pytest.mark.each_target
+@pytest.mark.parametrize("shape", [(15, 3), (17, 3), (3000, 7), (1000, 15), (1000, 16), (20, 4097)])
+def test_counters(shape):
+    rng = np.random.default_rng(0)
+    a, along = sample(rng, shape, "float32"), rng.integers(-shape[1], shape[1], shape)
+    assert_equal(mx.tril(put(a), -2), np.tril(a, -2))
+    for dtype in ("int32", "int64"):
+        picked = mx.take_along_axis(put(a), put(along, dtype), 1)
+        assert_equal(picked * 2, np.take_along_axis(a, along, 1) * 2)
+    assert_equal(put(a[:, 0])[mx.arange(shape[0])[::-1]] * 2, a[::-1, 0] * 2)
+    with pytest.raises(IndexError):
+        get(put(a[:, 0])[mx.arange(shape[0] + 1)] * 2)
+
+
+@pytest.mark.each_target
 @pytest.mark.parametrize("shape", [(2, 100_001), (300, 63), (300, 65), (5000, 3), (3, 2000)])
 def test_complex_sums(shape):
     rng = np.random.default_rng(0)

@@ -342,11 +342,17 @@ void count_as(void* target, int64_t pitch, int64_t start, TileStrides steps, int
   const auto all = [&](int64_t value) HWY_ATTR { return hn::Set(d, static_cast<T>(value)); };
   const Vec<T> along = all(steps.lane * kLanes<T>), down = all(steps.line);
   Vec<T> first = hn::MulAdd(hn::Iota(d, 0), all(steps.lane), all(start));
-  for (T* to = static_cast<T*>(target); lines > 0; --lines, to += pitch, first = hn::Add(first, down)) {
+  // Short lines that lie end to end repeat, but for a constant, once they have filled whole vectors.
+  const int64_t apart = pitch == lanes && lanes < kLanes<T> ? std::min(lines, kLanes<T>) : lines;
+  T* to = static_cast<T*>(target);
+  for (int64_t line = 0; line < apart; ++line, to += pitch, first = hn::Add(first, down)) {
     Vec<T> values = first;
     for (int64_t i = 0; i < lanes; i += kLanes<T>, values = hn::Add(values, along))
       hn::StoreU(values, d, to + i);
   }
+  const Vec<T> later = all(apart * steps.line);
+  for (int64_t i = 0; i < (lines - apart) * lanes; i += kLanes<T>)
+    hn::StoreU(hn::Add(hn::LoadU(d, to + i - apart * lanes), later), d, to + i);
 }
 
 void count(void* to, int64_t pitch, Dtype dtype, int64_t start, TileStrides steps, int64_t lines,

@@ -94,7 +94,7 @@ FAMILIES = [
         lambda rng, x, y: mx.logcumsumexp(x, 1) + mx.cummin(x, 0),
         lambda rng, x, y: mx.sort(x, int(rng.integers(2))) + mx.topk(x, 1),
         lambda rng, x, y: x * mx.searchsorted(mx.arange(-2, 3) * 0.3 + 0.01, x.astype(mx.float32)),
-        lambda rng, x, y: x * ((x + 0.1).view(mx.int64) < 0),
+        lambda rng, x, y: x * ((x + 0.1).view(mx.int64)[..., None].view(mx.int32)[..., 1] < 0),
         lambda rng, x, y: x + mx.hadamard_transform(mx.tile(x, (1, 4))[:, :4]).prod(1)[:, None],
         lambda rng, x, y: mx.linalg.solve(square(x), x.T).T,
         lambda rng, x, y: x @ mx.linalg.cholesky(square(x)),

@@ -15,6 +15,7 @@ BYTE_CASES = [
 ]
 
 
+@pytest.mark.cpu
 @pytest.mark.each_target
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 def test_extremes_of_bytes(dtype):

@@ -58,14 +58,17 @@ class Fused final : public CpuKernel {
   void run(const Arguments& arguments) const override {
     const auto scalars = row_setup_.scalars(arguments.scalars);
     const auto in_tasks = [&](int64_t count, int64_t per_task, auto each) {
-      parallel_for(ceil_div(count, per_task), [&](int64_t task) {
-        Tile tile{arguments.buffers, scalars.data(), scratch(scratch_.size())};
-        for (const auto* sweeps : {&sweeps_, &row_sweeps_}) {
-          for (const Sweep& sweep : *sweeps) sweep.forget_staged(tile.scratch);
-        }
-        for (int64_t i = task * per_task; i < std::min(count, (task + 1) * per_task); ++i) each(tile, i);
-        if (streams_) hwy::FlushStream();
-      });
+      parallel_for(
+          ceil_div(count, per_task),
+          [&](int64_t task) {
+            Tile tile{arguments.buffers, scalars.data(), scratch(scratch_.size())};
+            for (const auto* sweeps : {&sweeps_, &row_sweeps_}) {
+              for (const Sweep& sweep : *sweeps) sweep.forget_staged(tile.scratch);
+            }
+            for (int64_t i = task * per_task; i < std::min(count, (task + 1) * per_task); ++i) each(tile, i);
+            if (streams_) hwy::FlushStream();
+          },
+          Deal::InRuns);
     };
     auto* parts = reinterpret_cast<Total*>(arguments.workspace);
     // For each tile of rows, one more than the split that has decided them all.

@@ -65,8 +65,7 @@ void await_change(const std::atomic<uint32_t>& word, uint32_t old) {
 }
 
 /// The caller works too and waits only for tasks that were claimed, never for a worker to wake.
-/// Tasks are dealt out in turn, so that work which comes again finds its data in the same core's cache.
-/// A thread that has done its own takes the others'.
+/// Tasks are dealt out, so that work which comes again finds its data in the same core's cache.
 class Pool {
  public:
   explicit Pool(int threads) : hands_(threads) {
@@ -82,7 +81,8 @@ class Pool {
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
 
-  void run(int64_t count, void (*task)(const void*, int64_t), const void* context) {
+  void run(int64_t count, void (*task)(const void*, int64_t), const void* context, Deal deal) {
+    deal_ = deal;
     task_ = task;
     context_ = context;
     count_ = count;
@@ -113,6 +113,12 @@ class Pool {
 
   int64_t dealt_to(int64_t hand) const { return ceil_div(count_ - hand, std::ssize(hands_)); }
 
+  int64_t index_of(int64_t hand, int64_t place) const {
+    const int64_t hands = std::ssize(hands_);
+    return deal_ == Deal::InTurn ? hand + place * hands
+                                 : hand * (count_ / hands) + std::min(hand, count_ % hands) + place;
+  }
+
   void work(int own) {
     const int64_t hands = std::ssize(hands_);
     int64_t done = 0;
@@ -123,7 +129,7 @@ class Pool {
       for (int64_t left = unclaimed; left > 0; left = unclaimed) {
         if (!unclaimed.compare_exchange_weak(left, left - 1)) continue;
         try {
-          if (!failed_) task_(context_, hand + (dealt_to(hand) - left) * hands);
+          if (!failed_) task_(context_, index_of(hand, dealt_to(hand) - left));
         } catch (...) {
           if (!failed_.exchange(true)) error_ = std::current_exception();
         }
@@ -140,6 +146,7 @@ class Pool {
   void (*task_)(const void*, int64_t) = nullptr;
   const void* context_ = nullptr;
   int64_t count_ = 0;
+  Deal deal_ = Deal::InTurn;
   std::exception_ptr error_;
   std::atomic<bool> failed_ = false;
   alignas(64) std::atomic<int64_t> unfinished_ = 0;
@@ -158,10 +165,10 @@ int thread_count() {
   return count;
 }
 
-void run_on_pool(int64_t count, void (*task)(const void*, int64_t), const void* context) {
+void run_on_pool(int64_t count, void (*task)(const void*, int64_t), const void* context, Deal deal) {
   if (count == 0) return;
   if (pool == nullptr) pool = new Pool(thread_count());
-  pool->run(count, task, context);
+  pool->run(count, task, context, deal);
 }
 
 }  // namespace wootz::cpu

@@ -62,15 +62,18 @@ class Scan final : public CpuKernel {
     const auto scalars = load_ ? load_->setup().scalars(arguments.scalars) : SmallVector<uint64_t, 16>();
     const int64_t per_task = parts_ > 1 ? 1 : ceil_div(kElementsPerTask, strip_ * length_);
     const auto sweep = [&](int64_t parts, bool stores) {
-      parallel_for(ceil_div(strips(), per_task) * parts, [&](int64_t task) {
-        const Tile tile{arguments.buffers, scalars.data(), scratch(scratch_.size())};
-        if (load_) load_->forget_staged(tile.scratch);
-        store_->forget_staged(tile.scratch);
-        const int64_t first = task / parts * per_task;
-        for (int64_t strip = first; strip < std::min(strips(), first + per_task); ++strip)
-          run_part(tile, strip, task % parts, stores, arguments.workspace);
-        hwy::FlushStream();
-      });
+      parallel_for(
+          ceil_div(strips(), per_task) * parts,
+          [&](int64_t task) {
+            const Tile tile{arguments.buffers, scalars.data(), scratch(scratch_.size())};
+            if (load_) load_->forget_staged(tile.scratch);
+            store_->forget_staged(tile.scratch);
+            const int64_t first = task / parts * per_task;
+            for (int64_t strip = first; strip < std::min(strips(), first + per_task); ++strip)
+              run_part(tile, strip, task % parts, stores, arguments.workspace);
+            hwy::FlushStream();
+          },
+          Deal::InRuns);
     };
     // Parts of one scan first leave the totals of their chunks, so the result is the same as if
     // one thread had made it.
